@@ -10,7 +10,7 @@ from probes.records import Estimate
 from probes.runs.run import Run
 from probes.stats.inference import slope
 from probes.stats.intervals import mean
-from probes.stats.limit import BEYOND, FAILS
+from probes.stats.limit import BEYOND, FAILS, halfway
 
 SUPPORTED, NOT_SUPPORTED, INCONCLUSIVE = "supported", "not supported", "inconclusive"
 WORTH = 0.05
@@ -64,10 +64,10 @@ def less(bar: float, found: Estimate) -> Estimate:
 
 def cliff(depth: Run) -> list[Part]:
     deepest = depth.tables["depth"].query("mode == 'think'").iloc[-1]
-    halfway = (1 + depth.summary["depth"]["chance"]) / 2
+    bar = round(halfway(depth.summary["depth"]["chance"]), 2)
     return [
         Part("one-pass accuracy lost in a step, at the limit", at(depth, "depth", "limit", "direct", "slope"), 0.25),
-        Part(f"thinking's accuracy at depth {deepest['depth']}", cell(deepest, "accuracy"), round(halfway, 2)),
+        Part(f"thinking's accuracy at depth {deepest['depth']}", cell(deepest, "accuracy"), bar),
     ]
 
 

@@ -35,7 +35,7 @@ ASIDES = {
     "faithfulness": ("Whether the answer rests on the steps", "."),
 }
 """Runs that no claim rests on: a heading, and a pattern that picks which of the run's own findings to quote."""
-WARNINGS = "shortcut solver|token cap"
+WARNINGS = "shortcut solver|token cap|no one limit"
 MODEL_CARD = 0.482
 """SmolLM2-1.7B-Instruct on GSM8K."""
 

@@ -23,6 +23,11 @@ class Limit(NamedTuple):
     """Accuracy lost per step of depth, where the curve crosses."""
 
 
+def halfway(chance: float) -> float:
+    """The accuracy at or above which a depth holds."""
+    return (1 + chance) / 2
+
+
 def crossing(
     depths: Float[np.ndarray, "depth"],
     accuracy: Float[np.ndarray, "depth"],
@@ -30,7 +35,7 @@ def crossing(
     chance: float,
 ) -> tuple[float, float]:
     """The limit and the slope there. The fit is the closest non-increasing curve, which a perfect step can't break."""
-    curve, bar = isotonic_regression(accuracy, weights=counts, increasing=False).x, (1 + chance) / 2
+    curve, bar = isotonic_regression(accuracy, weights=counts, increasing=False).x, halfway(chance)
     held = int((curve >= bar).sum())
     if held in (0, len(depths)):
         return np.inf if held else -np.inf, np.nan

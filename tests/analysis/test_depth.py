@@ -42,6 +42,14 @@ def test_a_planted_limit_is_found_with_the_kind_of_its_errors():
     assert not result.summary["matched_by_shortcut"]
 
 
+@pytest.mark.parametrize(("failing", "warned"), [((1, 4), True), ((1, 2, 4), True), ((3, 4), False), ((), False)])
+def test_a_curve_that_rises_is_not_passed_off_as_a_limit(failing, warned):
+    traces = answering("think", lambda problem: "none" if problem.depth in failing else problem.answer)
+    findings = analyze_depth(tiny.model("llama"), traces, asking=BRIEF).findings
+    assert any("think fails at depth 1 yet holds" in finding for finding in findings) == warned
+    assert any("no one limit" in finding for finding in findings) == warned
+
+
 def test_guessing_has_no_limit_no_gain_and_no_margin():
     rng = random.Random(0)
     traces = [t for mode in ("direct", "think") for t in answering(mode, lambda _: str(rng.randrange(10)))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from jaxtyping import Float
 
 from ...engine.score import Branch, score
 from ...modes.asker import Asker
-from ...records import Result, Trace
+from ...records import Estimate, Result, Trace
 from ...stats.intervals import mean, pool
-from ...stats.limit import BEYOND, LOCATED, Limit, find_limit
+from ...stats.limit import BEYOND, LOCATED, Limit, find_limit, halfway
 from ..common import accuracy, by_depth, chance, owners
 
 _CAVEATS = {
@@ -82,6 +83,11 @@ def add_curves(result: Result, asker: Asker, traces: dict[str, list[Trace]], log
         if limit := limit_of(own, floor):
             limits[mode] = _summary(limit)
             result.add(_sentence(mode, limit, own))
+            if rise := _rise(own, floor):
+                result.add(
+                    f"{mode} fails at depth {rise[0]} yet holds at depth {rise[1]}, so no one limit sums it up. "
+                    "Read its traces: the errors may not come from depth."
+                )
             if (bound := limit_of(own, floor, cut_off_counts=True)) and bound.held != limit.held:
                 result.add(
                     f"{mode}: the token cap may set this limit. If cut-off outputs were right, depth "
@@ -112,12 +118,24 @@ def add_curves(result: Result, asker: Asker, traces: dict[str, list[Trace]], log
     )
 
 
+def _accuracies(traces: list[Trace]) -> dict[int, Estimate]:
+    return {depth: accuracy(cell) for depth, cell in by_depth(traces).items() if depth is not None}
+
+
+def _rise(traces: list[Trace], floor: float) -> tuple[int, int] | None:
+    """A depth that fails, and a deeper one that holds and is clearly better. The limit's fit would smooth that over."""
+    for (first, early), (second, late) in combinations(_accuracies(traces).items(), 2):
+        if early.value < halfway(floor) <= late.value and early.high < late.low:
+            return first, second
+    return None
+
+
 def _summary(limit: Limit) -> dict[str, Any]:
     return limit.depth._asdict() | {"status": limit.status, "held": limit.held, "slope": limit.slope}
 
 
 def _sentence(mode: str, limit: Limit, traces: list[Trace]) -> str:
-    cells = {depth: accuracy(cell) for depth, cell in by_depth(traces).items() if depth is not None}
+    cells = _accuracies(traces)
     first, last = min(cells), max(cells)
     curve = ", ".join(f"{right.value:.2f} at {depth}" for depth, right in cells.items())
     low, high = (

@@ -6,6 +6,7 @@ from ...engine.model import Model
 from ...modes.asker import Asker
 from ...modes.asking import Asking
 from ...records import Store
+from ...stats.limit import halfway
 from ...tasks.task import Generated
 from ..common import accuracy, chance
 
@@ -36,7 +37,7 @@ def search_depths(model: Model, task: Generated, mode: str, asking: Asking, stor
 
     def holds(depth: int) -> bool:
         own = asker(depth)
-        return accuracy(own.ask(mode)).value >= (1 + chance(own.problems)) / 2
+        return accuracy(own.ask(mode)).value >= halfway(chance(own.problems))
 
     def fits(depth: int) -> bool:
         own = asker(depth)
