@@ -98,13 +98,13 @@ def gain(table: pd.DataFrame, result: Result) -> Figure | None:
 
 @plot("wordings")
 def wordings(table: pd.DataFrame, result: Result) -> Figure | None:
-    """The same curves under other wordings and worked examples, a line each."""
+    """The same curves under other wordings and worked examples, a line each, with 95% intervals."""
     if table["depth"].isna().all():
         return None
     figure, (ax,) = panels([count(table, "a depth")])
     look = looks(table["mode"])
     for (mode, _), own in table.groupby(["mode", "wording"], sort=False):
-        curves(ax, own[["depth", "accuracy"]], "depth", "accuracy", label=mode, alpha=0.7, **look[mode])
+        curves(ax, own, "depth", "accuracy", label=mode, alpha=0.7, **look[mode])
     _accuracy_axis(ax, result)
     return legend(figure)
 
@@ -164,10 +164,11 @@ def scaling(table: pd.DataFrame, result: Result) -> Figure:
 
 @plot("scaling_curves")
 def scaling_curves(table: pd.DataFrame, result: Result) -> Figure:
-    """Held-out accuracy by depth, as the mean over seeds."""
+    """Held-out accuracy by depth, as the mean over seeds, in a band from the worst seed to the best."""
     modes = list(dict.fromkeys(table["mode"]))
     figure, axes = panels([f"{mode}, {count(table, 'a depth')}" for mode in modes], sharey=True, height=2.3)
-    means = table.groupby(["mode", "layers", "depth"], as_index=False)["accuracy"].mean()
+    seeds = table.groupby(["mode", "layers", "depth"], as_index=False)["accuracy"]
+    means = seeds.agg(accuracy="mean", accuracy_low="min", accuracy_high="max")
     for ax, mode in zip(axes, modes, strict=True):
         own = means[means["mode"] == mode]
         curves(ax, own.assign(layers=own["layers"].map("{}-layer".format)), "depth", "accuracy", "layers")

@@ -53,6 +53,17 @@ def test_only_the_tracker_s_ablation_breaks_the_task_and_patching_it_moves_the_a
     assert result.summary["random_weights"]["significant"] == 0
 
 
+def test_the_accuracy_of_the_scored_traces_is_given():
+    model, problems = tiny.model("llama"), make_problems(depths=[2], n=8, distractors=1)
+    traces = [Asker(model, problems, BRIEF).reference("think", problem) for problem in problems]
+    graded = [
+        replace(t, correct=verdict) for t, verdict in zip(traces, [True, False, False, False] + [None] * 4, strict=True)
+    ]
+    found = analyze_heads(model, graded, controls=False, asking=BRIEF).summary["accuracy"]
+    assert (found["value"], found["n"]) == (0.25, 4)
+    assert "accuracy" not in analyze_heads(model, graded[4:], controls=False, asking=BRIEF).summary
+
+
 def worked(model, problems):
     asker = Asker(model, problems, BRIEF)
     return asker, [mark(Layout(model, asker.reference("think", problem))) for problem in problems]

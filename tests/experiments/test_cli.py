@@ -11,7 +11,6 @@ import tiny
 import torch
 from safetensors import safe_open
 
-import probes as package
 from probes import load_run
 
 ROOT = Path(__file__).parents[2]
@@ -188,27 +187,6 @@ def test_help_loading_and_drawing_a_run_need_no_torch(tmp_path):
     printed = python(code)
     assert "probes experiment=depth" in printed
     assert printed.endswith("[0, 0] False\n")
-
-
-def test_every_public_name_loads_and_is_documented():
-    reference = (ROOT / "docs/python.md").read_text(encoding="utf-8")
-    assert [name for name in package.__all__ if f"`{getattr(package, name).__name__}" not in reference] == []
-
-
-def test_the_tutorial_runs(capsys):
-    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    clean, _, skipped = map(float, re.findall(r"\] (-\d+\.\d+)$", capsys.readouterr().out, re.MULTILINE))
-    assert skipped < clean
-
-
-def test_every_link_in_the_docs_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            target = page.parent / (file or page.name)
-            assert target.exists(), (page.name, file)
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings], (page.name, anchor)
 
 
 def test_imports_run_one_way():

@@ -9,7 +9,7 @@ from ...engine.training import untrained
 from ...modes.asker import Asker, Items
 from ...modes.asking import Asking
 from ...records import Result, Store, Trace, checked
-from ..common import FEWEST, Enough, held_out, is_held_out, spread
+from ..common import FEWEST, Enough, accuracy, held_out, is_held_out, spread
 from ..layout import Layout
 from ..marks import FINAL, Marks, mark
 from ..twins import line_up
@@ -57,6 +57,9 @@ def analyze_heads(
             return result
         result.add("There are too few problems to choose heads on one half and report on the other. Raise n.")
     add_scores(result, heads, scores[main], top)
+    if graded := [trace for trace in traces[main] if trace.correct is not None]:
+        right = accuracy(graded)
+        result.add(f"Scores are over all {main} traces, right or wrong. Their accuracy is {right}.", accuracy=right)
     order = ranked(scores[main], ~test).tolist()
     chosen = order[:top]
     add_examples(result, model, heads, chosen, marks[main], scores[main])

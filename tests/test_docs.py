@@ -1,0 +1,50 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from probes.experiments.cli import quote
+from probes.experiments.sweep import plan
+
+import probes as package
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = [
+    command
+    for page in PAGES
+    for command in re.findall(
+        r"^    (?:HF_HUB_OFFLINE=1 )?probes (?!\[)(.*)",
+        page.read_text(encoding="utf-8").replace("\\\n", ""),
+        re.MULTILINE,
+    )
+]
+
+
+def test_every_public_name_loads_and_is_documented():
+    reference = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    assert [name for name in package.__all__ if f"`{getattr(package, name).__name__}" not in reference] == []
+
+
+def test_the_tutorial_runs(capsys):
+    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    clean, _, skipped = map(float, re.findall(r"\] (-\d+\.\d+)$", capsys.readouterr().out, re.MULTILINE))
+    assert skipped < clean
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings], (page.name, anchor)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_in_the_docs_uses_settings_that_exist(command):
+    words = shlex.split(command)
+    jobs = plan([quote(word, "-m" in words) for word in words if word != "--fetch"]).jobs
+    assert {f"experiment={config['experiment']['name']}" for config in jobs.values()} <= set(words)
+    assert (len(jobs) > 1) == ("-m" in words)
