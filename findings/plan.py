@@ -10,6 +10,7 @@ _OTHER = f"{_DEPTH} depth.routing=false depths=[1,2,3,4] n=50"
 RUNS = {
     "depth": f"{_DEPTH} n=100",
     "wordings": "experiment=depth depth.routing=false depths=[1,2,4] n=24",
+    "distractor": f"{_DEPTH} depth.routing=false task.distractors=1 depths=[1,2,3] n=24",
     "filler": f"{_DEPTH} modes=[direct,filler] depths=[2,3] n=100",
     "depth-135m": f"{_OTHER} model=smollm2-135m",
     "depth-gpt2": f"{_OTHER} model=gpt2",

@@ -50,6 +50,14 @@ def test_a_curve_that_rises_is_not_passed_off_as_a_limit(failing, warned):
     assert any("no one limit" in finding for finding in findings) == warned
 
 
+@pytest.mark.parametrize(("depths", "said"), [((1, 4), True), ((1, 2, 3), False)])
+def test_a_limit_among_untested_depths_says_so(depths, said):
+    traces = answering("direct", two_hops, [problem for problem in PROBLEMS if problem.depth in depths])
+    finding = analyze_depth(tiny.model("llama"), traces, asking=BRIEF).findings[0]
+    assert finding.startswith("direct gives out at depth 2.")
+    assert ("no depth between" in finding) == ("no depth between 1 and 4 was tested" in finding) == said
+
+
 def test_guessing_has_no_limit_no_gain_and_no_margin():
     rng = random.Random(0)
     traces = [t for mode in ("direct", "think") for t in answering(mode, lambda _: str(rng.randrange(10)))]

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from probes import Asking, ProbesError, Reader, analyze_heads, analyze_layers, load_model, make_problems, replay
 from probes.analysis.layers import hops, oscillation
 from probes.analysis.layers.sensitivity import Effects, excess
+from probes.analysis.layers.window import middling
 from probes.analysis.layout import Layout
 from probes.engine.forward import unembed
 from probes.modes.asker import Asker
@@ -79,6 +80,13 @@ def test_the_excess_is_nothing_for_a_layer_that_hurts_copying_as_much():
         return Effects([], np.tile(effect, (9, 1)), None, None, None, np.full(9, margin), None)
 
     assert [e.value for e in excess(effects([2.0, 1.0], 2.0), effects([4.0, 0.0], 4.0))] == [0, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("by_cost", "other"), [([9, 5, 3, 7, 1], 3), ([9, 5, 0, 7, 1], 5), ([1, 0, 13, 7, 9], 7), ([0, 13], 13), ([], None)]
+)
+def test_the_window_to_compare_with_spares_the_first_and_last_block(by_cost, other):
+    assert middling(by_cost, 3, 16) == other
 
 
 def test_the_probe_equals_scikit_learn_s():

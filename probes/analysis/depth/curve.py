@@ -143,6 +143,9 @@ def _sentence(mode: str, limit: Limit, traces: list[Trace]) -> str:
     )
     if limit.status == LOCATED:
         said = f"gives out at depth {limit.depth.value:.1f} [{low}, {high}]"
+        assert limit.held is not None
+        if (failed := min(depth for depth in cells if depth > limit.held)) > limit.held + 1:
+            said += f" by interpolation (no depth between {limit.held} and {failed} was tested)"
     elif limit.status == BEYOND:
         said = f"holds through depth {last}, the deepest tested"
         said += f" (the limit's interval reaches {low})" if low != high else ""

@@ -162,7 +162,7 @@ def add_hops(result: Result, asker: Asker, modes: list[str], limits: dict[str, f
         )
         finding = f"{mode}, {PLACES[place]}: of {len(best)} hops, a probe reads {said or 'none'} above its controls."
         if np.isfinite(limits.get(mode, np.nan)):
-            finding += f" The measured limit is {limits[mode]:.1f}."
+            finding += f" The limit, interpolated between the tested depths, is {limits[mode]:.1f}."
         if best["n"].min() < 100 and len(read) < len(best):
             finding += f" With as few as {best['n'].min()} problems, it may miss what is there."
         result.add(finding)

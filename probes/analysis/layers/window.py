@@ -13,6 +13,13 @@ def span(first: int, width: int) -> str:
     return f"layer {first}" if width == 1 else f"layers {first} to {first + width - 1}"
 
 
+def middling(firsts: list[int], width: int, n_layers: int) -> int | None:
+    """Of windows in order of cost, the nearest to the middle that spares the first and last block, if any does. To skip
+    those ruins copying too, so their excess can look middling while they leave no model to compare with."""
+    nearest = sorted(firsts, key=lambda first: abs(firsts.index(first) - len(firsts) // 2))
+    return min(nearest, key=lambda first: first == 0 or first + width == n_layers, default=None)
+
+
 def costliest(
     result: Result,
     own: Sample,
@@ -45,5 +52,5 @@ def costliest(
         + (f" The excess over copying is {over:+.2f} of the margin over chance: {beyond}." if control else "")
         + (f" Next come {', '.join(span(layer, width) for layer in apart[:3])}." if apart and width == 1 else "")
     )
-    other = apart[len(apart) // 2] if apart else None
+    other = middling(apart, width, n_layers)
     return {"first": first, "width": width, "effect": effect, "excess": over, "other": other, "basis": own.basis}
