@@ -9,10 +9,11 @@ from typing import Any
 
 from probes.experiments.comparison import compare
 
-from probes.report.page import write_comparison, write_report
+from probes.report.page import PLOTS, write_comparison, write_report
 from probes.runs.run import Run
 
-from .ledger import CLAIMS, at, verdict
+from .context import ASIDES, CONTEXT, OTHER_MODELS, WARNINGS
+from .ledger import CLAIMS, Claim, Part, at, verdict
 from .plan import command
 
 OPENING = """\
@@ -24,37 +25,54 @@ greedy and in float32, unless the run's command says otherwise. A verdict holds 
 The rule was fixed beforehand, in `findings/ledger.py`. A claim is split into parts, each a figure that must clear a
 bar. A part is **supported** if its whole 95% interval is above the bar. It is **not supported** if the whole interval
 is below the floor: the bar itself or, where the bar stands for "no effect", the bar plus the least effect worth
-having. Otherwise it is **inconclusive**. A claim needs all its parts.
+having. Otherwise it is **inconclusive**. A claim needs all its parts. The remarks under each table were chosen with
+the results in view, and change no verdict.
 
 `make findings` writes this page from the results in `outputs/reference/`, and first makes any that are missing.
 """
-FIGURES = {"depth": "depth", "scaling": "scaling", "heads": "concentration", "layers": "layers", "budget": "budget"}
-ASIDES = {
-    "wordings": ("Other wordings", "wordings"),
-    "entropy-gsm8k": ("Entropy as a warning, on GSM8K's labelled solutions", "AUROC|scored by"),
-    "faithfulness": ("Whether the answer rests on the steps", "."),
-}
-"""Runs that no claim rests on: a heading, and a pattern that picks which of the run's own findings to quote."""
-WARNINGS = "shortcut solver|token cap|no one limit"
 MODEL_CARD = 0.482
 """SmolLM2-1.7B-Instruct on GSM8K."""
+_CAPTIONS = {plot.name: plot.caption for plots in PLOTS.values() for plot in plots}
+
+
+def measured(part: Part) -> str:
+    """With a third decimal where two would put an end of the interval on the line that it is judged by."""
+    lines = {round(part.bar, 2), round(part.bar + part.slack, 2)}
+    return format(part.found, ".3f" if lines & {round(part.found.low, 2), round(part.found.high, 2)} else ".2f")
+
+
+def _quoted(run: Run, pattern: str) -> list[str]:
+    (result,) = run.results.values()
+    return [said for said in result.findings if re.search(pattern, said)]
+
+
+def _figure(name: str) -> str:
+    return (
+        f'\n<img src="figures/{name}.png" height="280" alt="Figure: {name.replace("_", " ")}">\n\n*{_CAPTIONS[name]}*'
+    )
+
+
+def _claim(claim: Claim, parts: list[Part], run: Run) -> Iterator[str]:
+    yield f"\n## {claim.words}\n\n**{verdict(parts).capitalize()}.** The control: {claim.control}.\n"
+    yield "| Part | Measured | n | Bar | Floor | Verdict |\n|---|---|---|---|---|---|"
+    for p in parts:
+        yield f"| {p.what} | {measured(p)} | {p.found.n} | {p.bar:g} | {p.bar + p.slack:g} | {p.verdict} |"
+    context = CONTEXT[claim.parts]
+    yield from [f"\n{context.remark}"] if context.remark else ()
+    yield from ["", *(f"- {said}" for said in _quoted(run, context.quoted))] if context.quoted else ()
+    yield from [_figure(context.figure)] if context.figure else ()
 
 
 def _ledger(runs: dict[str, Run]) -> Iterator[str]:
-    unshown = dict(FIGURES)
     judged = [(claim, claim.parts(*map(runs.get, claim.runs))) for claim in CLAIMS if set(claim.runs) <= set(runs)]
     yield "| Claim | Verdict |\n|---|---|"
-    yield from (f"| {claim.words} | {verdict(parts)} |" for claim, parts in judged)
+    for claim, parts in judged:
+        anchor = re.sub(r"[^\w-]", "", claim.words.lower().replace(" ", "-"))
+        yield f"| [{claim.words}](#{anchor}) | {verdict(parts)} |"
     if waiting := len(CLAIMS) - len(judged):
         yield f"\nThe runs for {waiting} more claims have not been made."
     for claim, parts in judged:
-        yield f"\n## {claim.words}\n\n**{verdict(parts).capitalize()}.** The control: {claim.control}.\n"
-        yield "| Part | Measured | n | Bar | Floor | Verdict |\n|---|---|---|---|---|---|"
-        yield from (
-            f"| {p.what} | {p.found} | {p.found.n} | {p.bar:g} | {p.bar + p.slack:g} | {p.verdict} |" for p in parts
-        )
-        if figure := unshown.pop(claim.runs[0], None):
-            yield f'\n<img src="figures/{figure}.png" height="300" alt="The {figure} figure of that run">'
+        yield from _claim(claim, parts, runs[claim.runs[0]])
 
 
 def _limit(limit: dict[str, Any], first: int, last: int) -> str:
@@ -65,37 +83,48 @@ def _limit(limit: dict[str, Any], first: int, last: int) -> str:
     return f"{limit['value']:.1f} [{low}, {high}]"
 
 
+def _curves(runs: dict[str, Run]) -> list[Run]:
+    """A depth run for each model, where there are several."""
+    found = [run for name, run in runs.items() if name.startswith("depth")]
+    return found if len(found) > 1 else []
+
+
 def _models(runs: dict[str, Run]) -> Iterator[str]:
     yield "\n## Other models\n\n| Model | Mode | Limit | Accuracy by depth | n a depth |\n|---|---|---|---|---|"
     warnings = []
-    for run in (run for name, run in runs.items() if name.startswith("depth")):
+    for run in _curves(runs):
         model = Path(run.info["model"]["name"]).name
-        warnings += [f"- {model}, {said}" for said in run.results["depth"].findings if re.search(WARNINGS, said)]
+        warnings += [f"- {model}, {said}" for said in _quoted(run, WARNINGS)]
         for mode, own in run.tables["depth"].groupby("mode"):
             said = _limit(run.summary["depth"]["limit"][mode], own["depth"].min(), own["depth"].max())
             curve = ", ".join(f"{row.accuracy:.2f} at {row.depth}" for row in own.itertuples())
             yield f"| {model} | `{mode}` | {said} | {curve} | {own['n'].min()} |"
-    yield from ("", *warnings)
-    yield '\n<img src="figures/compared_depth.png" height="300" alt="Accuracy by depth in each model">'
-    if "gsm8k-1.7b" in runs:
-        found = at(runs["gsm8k-1.7b"], "depth", "accuracy", "think")
-        yield f"\nOn {found.n} GSM8K problems SmolLM2-1.7B scores {found}. Its model card gives {MODEL_CARD}."
+    yield from ("", OTHER_MODELS, "", *warnings, _figure("compared_depth"))
+    if gsm8k := runs.get("gsm8k-1.7b"):
+        found = at(gsm8k, "depth", "accuracy", "think")
+        yield (
+            f"\nOn {found.n} GSM8K problems, after {gsm8k.config['asking']['examples']} worked examples of our own, "
+            f"SmolLM2-1.7B scores {found}. Its model card gives {MODEL_CARD}."
+        )
+
+
+def text(runs: dict[str, Run]) -> str:
+    lines = [OPENING, *_ledger(runs), *(_models(runs) if _curves(runs) else ())]
+    for name, (heading, about) in ASIDES.items():
+        if name in runs:
+            lines += [f"\n## {heading}\n", *(f"- {said}" for said in _quoted(runs[name], about))]
+    lines += ["\n## The runs\n", *(f"- {name}: `{command(name)}`" for name in runs)]
+    return "\n".join(lines) + "\n"
 
 
 def write_page(runs: dict[str, Run], docs: Path) -> None:
-    curves = [run for name, run in runs.items() if name.startswith("depth")]
-    lines = [OPENING, *_ledger(runs), *(_models(runs) if len(curves) > 1 else ())]
-    for name, (heading, about) in ASIDES.items():
-        if name in runs:
-            (result,) = runs[name].results.values()
-            lines += [f"\n## {heading}\n", *(f"- {said}" for said in result.findings if re.search(about, said))]
-    lines += ["\n## The runs\n", *(f"- {name}: `{command(name)}`" for name in runs)]
     (docs / "figures").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        drawn = {
-            figure: write_report(runs[name], Path(folder, name)) for name, figure in FIGURES.items() if name in runs
-        }
-        drawn |= {"compared_depth": write_comparison(compare(curves), Path(folder))} if len(curves) > 1 else {}
-        for figure, page in drawn.items():
-            shutil.copy(page.parent / f"figures/{figure}.png", docs / "figures")
-    (docs / "findings.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        for claim in CLAIMS:
+            if (figure := CONTEXT[claim.parts].figure) and (name := claim.runs[0]) in runs:
+                write_report(runs[name], Path(folder))
+                shutil.copy(Path(folder, f"figures/{figure}.png"), docs / "figures")
+        if curves := _curves(runs):
+            write_comparison(compare(curves), Path(folder))
+            shutil.copy(Path(folder, "figures/compared_depth.png"), docs / "figures")
+    (docs / "findings.md").write_text(text(runs), encoding="utf-8")

@@ -1,11 +1,13 @@
 import math
+import re
 from pathlib import Path
 
 import pytest
 
 from findings.__main__ import keep, kept
 from findings.ledger import INCONCLUSIVE, NOT_SUPPORTED, SUPPORTED, Part, verdict
-from findings.page import write_page
+from findings.page import measured, text, write_page
+from findings.plan import RUNS
 from probes import load_run
 from probes.records import Estimate
 
@@ -39,7 +41,14 @@ def test_the_page_is_written_from_a_small_copy_of_a_run(tmp_path):
     )
 
 
-def test_the_published_page_is_what_the_reference_results_give(tmp_path, monkeypatch):
+def test_the_published_page_is_what_the_reference_results_give(monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[1])
-    write_page(kept(), tmp_path)
-    assert (tmp_path / "findings.md").read_text() == Path("docs/findings.md").read_text()
+    page = text(kept())
+    assert list(kept()) == list(RUNS)
+    assert page == Path("docs/findings.md").read_text(encoding="utf-8")
+    assert set(re.findall(r'src="figures/(.*?)"', page)) == {path.name for path in Path("docs/figures").iterdir()}
+
+
+def test_rounding_never_hides_which_side_of_the_bar_a_figure_is_on():
+    assert measured(Part("", Estimate(0, -0.047, 0.2, 9), -0.05)) == "0.000 [-0.047, 0.200]"
+    assert measured(Part("", Estimate(0, -0.037, 0.2, 9), -0.05)) == "0.00 [-0.04, 0.20]"

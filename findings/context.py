@@ -1,0 +1,74 @@
+"""What stands beside the verdicts. Unlike the ledger's rules, it was chosen with the results in view."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import ledger
+
+
+class Context(NamedTuple):
+    """Of the first run that a claim rests on."""
+
+    figure: str = ""
+    quoted: str = ""
+    """A pattern that picks which of the run's own findings to quote."""
+    remark: str = ""
+
+
+CONTEXT: dict[Callable[..., list[ledger.Part]], Context] = {
+    ledger.cliff: Context(
+        "depth",
+        remark="These are plain chains, where the number needed is always the latest. "
+        "[With a distractor chain](#with-a-distractor-chain), thinking does far worse.",
+    ),
+    ledger.layers_set_it: Context(
+        "scaling",
+        remark="These are GPT-2-shaped models, [trained on permutations](depth.md#layers-against-depth), and n counts "
+        "models. Layers bring parameters with them, which is not controlled. Nor do layers alone set the cliff: "
+        "SmolLM2-360M has 32, and on its task gives out sooner than the one-layer models do on theirs.",
+    ),
+    ledger.filler: Context(
+        remark="The small models learn filler with the state supervised at each step of the question, and with no "
+        "target on the filler itself. Other training might put those tokens to use."
+    ),
+    ledger.few_heads: Context(
+        "concentration",
+        "^For words|^Mean-ablating|^With random weights",
+        "Copying words is nearly as concentrated. A step copies its operand out and a one-pass answer does not, which "
+        "alone may explain the loss of focus. "
+        "Most of the traces scored [end in a wrong answer](#with-a-distractor-chain).",
+    ),
+    ledger.few_layers: Context(
+        "layers",
+        "^think: skipping|^think, regenerated: skipping",
+        "This shows that three layers are needed, and not that they are enough. A share above one means that the "
+        "model falls below chance.",
+    ),
+    ledger.oscillation: Context(
+        "oscillation",
+        "layer signals",
+        "The best layer is picked after the fact, which flatters the claim. The run's own test corrects for that:",
+    ),
+    ledger.entropy: Context(quoted="^think: mean|^AUROC"),
+    ledger.budget: Context(
+        "budget",
+        remark="Budget helps until the steps are written, and more of it hurts. This model was never trained to "
+        "reconsider, so that says little of models that were.",
+    ),
+    ledger.recipes: Context("strategies"),
+    ledger.health: Context(),
+    ledger.routing: Context(remark="Only one-step problems can skip the steps, and their steps are the cheapest."),
+}
+OTHER_MODELS = (
+    "In the small models `think` measures format as much as reasoning. SmolLM2-135M often runs on past the end of a "
+    "short chain, copying a longer example. GPT-2 puts a blank line after its first line, which ends a trace. "
+    "Pythia repeats the question until the cap."
+)
+WARNINGS = "shortcut solver|token cap|no one limit"
+ASIDES = {
+    "distractor": ("With a distractor chain", "Accuracy by depth|gains"),
+    "wordings": ("Other wordings", "wordings"),
+    "entropy-gsm8k": ("Entropy as a warning, on GSM8K's labelled solutions", "AUROC|scored by"),
+    "faithfulness": ("Whether the answer rests on the steps", "."),
+}
+"""Runs that no claim rests on: a heading, and a pattern that picks which of the run's own findings to quote."""
