@@ -52,11 +52,18 @@ CONTEXT: dict[Callable[..., list[ledger.Part]], Context] = {
     ledger.entropy: Context(quoted="^think: mean|^AUROC"),
     ledger.budget: Context(
         "budget",
-        remark="Budget helps until the steps are written, and more of it hurts. This model was never trained to "
-        "reconsider, so that says little of models that were.",
+        remark="Budget helps until the steps are written. To hold the thought open past that hurts, but this is no "
+        "thinking model, and that says little of models that are.",
     ),
-    ledger.recipes: Context("strategies"),
-    ledger.health: Context(),
+    ledger.recipes: Context(
+        "strategies",
+        remark="No recipe clearly helps, though most intervals leave room for a small gain. In `verify` the model "
+        "tends to go on from the check's number, the latest, in place of the step's result. A calculator can't "
+        "mend an operand that was copied wrongly, so `tools` gains nothing.",
+    ),
+    ledger.health: Context(
+        quoted="^PS2R|^exact agreement", remark="Two more scores of the model's own traces, outside the rule:"
+    ),
     ledger.routing: Context(remark="Only one-step problems can skip the steps, and their steps are the cheapest."),
 }
 OTHER_MODELS = (
