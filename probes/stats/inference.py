@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy import stats
 
@@ -55,12 +55,7 @@ def difference(
     values: ArrayLike, positive: ArrayLike, strata: Sequence[Hashable], groups: Sequence[Hashable]
 ) -> Estimate:
     """By how much a positive exceeds the mean negative of its stratum. Groups are resampled whole, on both sides."""
-    table = pd.DataFrame(
-        {"value": values, "positive": positive, "stratum": list(map(str, strata)), "group": groups}
-    ).dropna()
-    table = table[table.groupby("stratum")["positive"].transform("nunique") == 2]
-    value, side = table["value"].to_numpy(float), table["positive"].to_numpy(bool)
-    stratum, group = (pd.factorize(table[name])[0] for name in ("stratum", "group"))
+    value, side, stratum, group = _comparable(values, positive, strata, groups)
     n = len(set(group))
 
     def gap(pick: np.ndarray) -> float:
@@ -72,6 +67,18 @@ def difference(
     return _unless_few(bootstrap(gap, n), group, side)
 
 
+def _comparable(
+    values: ArrayLike, positive: ArrayLike, strata: Sequence[Hashable], groups: Sequence[Hashable]
+) -> tuple[Float[np.ndarray, "row"], Bool[np.ndarray, "row"], Int[np.ndarray, "row"], Int[np.ndarray, "row"]]:
+    """The rows whose stratum has both sides, with strata and groups numbered. The rest bear on no comparison, and
+    must not count toward its n."""
+    table = pd.DataFrame({"value": np.asarray(values, dtype=float), "positive": np.asarray(positive, dtype=bool)})
+    table = table.assign(stratum=list(map(str, strata)), group=list(map(str, groups))).dropna()
+    table = table[table.groupby("stratum")["positive"].transform("nunique") == 2]
+    stratum, group = (pd.factorize(table[name])[0] for name in ("stratum", "group"))
+    return table["value"].to_numpy(), table["positive"].to_numpy(), stratum, group
+
+
 def _unless_few(found: Estimate, group: np.ndarray, side: np.ndarray) -> Estimate:
     """A side with so few groups shows too little of its own spread to give an interval."""
     few = min(len(set(group[side])), len(set(group[~side]))) < 4
@@ -80,15 +87,9 @@ def _unless_few(found: Estimate, group: np.ndarray, side: np.ndarray) -> Estimat
 
 def auroc(scores: ArrayLike, positive: ArrayLike, strata: Sequence[Hashable], groups: Sequence[Hashable]) -> Estimate:
     """The chance that a positive outscores a negative of the same stratum. Groups are resampled whole."""
-    values, labels = np.asarray(scores, dtype=float), np.asarray(positive, dtype=bool)
-    known = ~np.isnan(values)
-    stratum, group = (
-        np.unique([str(name) for name in names], return_inverse=True)[1][known] for names in (strata, groups)
-    )
-    values, labels = values[known], labels[known]
-    if labels.all() or not labels.any():
+    values, labels, stratum, group = _comparable(scores, positive, strata, groups)
+    if not len(values):
         return NOTHING
-    group = np.unique(group, return_inverse=True)[1]
     # A cell is one score within one stratum, and cells are sorted, so cumulative sums count what each one beats.
     cells, cell = np.unique(np.stack([stratum, values], axis=1), axis=0, return_inverse=True)
     of_cell, n = cells[:, 0].astype(int), int(group.max()) + 1

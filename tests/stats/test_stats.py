@@ -78,6 +78,15 @@ def test_auroc_is_the_plain_one_within_strata():
     assert confounded.low < 0.5 < confounded.high < roc_auc_score(wrong, 10 * depth + noise)
 
 
+@pytest.mark.parametrize("compare", [auroc, difference])
+def test_a_stratum_with_one_side_adds_no_certainty(compare):
+    depth, wrong = [1] * 20 + [2] * 10 + [3] * 20, np.arange(50) >= 29
+    found = compare(wrong, wrong, depth, range(50))
+    assert (found.value, found.n) == (1, 10)
+    assert np.isnan(found.low)  # one wrong trace has any right one to be compared with
+    assert compare(wrong, wrong, wrong, range(50)).n == 0
+
+
 def test_discoveries_find_what_is_planted_and_seldom_more():
     rng = np.random.default_rng(0)
     assert np.mean([discoveries(rng.normal(size=(20, 30)))[1].any() for _ in range(60)]) <= 0.1
