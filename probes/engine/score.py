@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from jaxtyping import Float
+from scipy.special import logsumexp
 
 from ..records import Trace
 from .batch import Batch, in_batches, shared_length
@@ -15,6 +16,9 @@ from .hooks import Hooks
 from .model import Model
 
 Ids = tuple[int, ...]
+NO_MORE_DIGITS = -1
+"""As an answer's last id, it stands for every token that does not go on with a number. Without it, 18 would be
+credited with the probability of 180."""
 
 
 class Branch(NamedTuple):
@@ -65,11 +69,17 @@ def score(
                     logprobs = unembed(model, residual[[token for *_, token in wanted]]).log_softmax(-1).cpu().numpy()
                     for (row, index, _), line in zip(wanted, logprobs, strict=True):
                         feed = now[row]
-                        answers = branches[row][feed.branch].answers
-                        found[row][feed.branch][feed.answers] += line[[answers[a][index] for a in feed.answers]]
+                        ids = [branches[row][feed.branch].answers[a][index] for a in feed.answers]
+                        found[row][feed.branch][feed.answers] += [_logprob(model, line, token) for token in ids]
 
     in_batches(model, traces, spans, work)
     return found
+
+
+def _logprob(model: Model, line: Float[np.ndarray, "vocabulary"], token: int) -> float:
+    if token != NO_MORE_DIGITS:
+        return line[token]
+    return logsumexp(np.delete(line, [i for i in model.vocabulary.digit_ids if i < len(line)]))
 
 
 def _feeds(trace: Trace, branches: Sequence[Branch]) -> Iterator[_Feed]:

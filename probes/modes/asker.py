@@ -12,6 +12,7 @@ from ..engine.generate import Pen, Request, Turn, generate
 from ..engine.instruments import Edit
 from ..engine.model import Model
 from ..engine.sampling import Sampling
+from ..engine.score import NO_MORE_DIGITS
 from ..records import ProbesError, Problem, Store, Trace, checked, digest
 from .asking import Asking
 from .prompts import Prompt, finish, make_prompt
@@ -101,6 +102,11 @@ class Asker:
     def wording(self, trace: Trace) -> Wording:
         wordings = self.mode(trace.mode).wordings_in(trace.problem.language)
         return wordings[trace.wording % len(wordings)]
+
+    def answer_ids(self, trace: Trace, context: Sequence[int], answer: str) -> tuple[int, ...]:
+        """What to score for this answer after `context`. In a closed set, to begin an answer is to choose it."""
+        ids = self.model.vocabulary.continuation(context, self.wording(trace).gap + answer)
+        return (*ids, NO_MORE_DIGITS) if answer[-1].isdigit() and not trace.problem.choices else ids
 
     def each(
         self, stage: str, items: Sequence[T], key: Callable[[T], Any], work: Callable[[list[T]], Any], size: int = 0

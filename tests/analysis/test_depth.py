@@ -74,7 +74,9 @@ def test_the_gold_answer_s_log_probability_equals_transformers():
     def plain(question, answer):
         prompt = "".join(model.vocabulary.pieces(result.traces[0].prompt_ids)).replace(problem.question, question)
         ids = model.vocabulary.encode(prompt + answer)
-        return float(tiny.logits(model.hf, ids).log_softmax(-1)[range(-4, -1), ids[-3:]].sum())
+        logprobs = tiny.logits(model.hf, ids).log_softmax(-1)
+        longer = logprobs[-1, list(model.vocabulary.encode("0123456789"))].exp().sum()  # 420 is not 42
+        return float(logprobs[range(-4, -1), ids[-3:]].sum() + (1 - longer).log())
 
     margins = [plain("6 * 7?", " 42") - plain("6 * 7?", " 48"), plain("6 * 8?", " 48") - plain("6 * 8?", " 42")]
     row = result.tables["depth"].iloc[0]

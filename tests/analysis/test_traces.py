@@ -105,6 +105,13 @@ def test_forced_answers_equal_running_each_prefix():
         assert step.answer_entropy == pytest.approx(stats.entropy(digits), abs=1e-3)
 
 
+def test_a_forced_number_is_not_credited_with_the_longer_ones_that_it_begins(real):
+    problem = Problem("Tom has 180 apples. How many apples does Tom have?", "18", id="q")
+    trace = Trace(problem, "a", text="Tom has 180 apples.\nAnswer: 180", answer="180", answer_span=(28, 31))
+    step = analyze_entropy(real, [trace]).tables["steps"].iloc[0]
+    assert step["p_gold"] < 0.1 * step["p_final"]
+
+
 def test_a_forced_answer_closes_an_open_thought():
     model = tiny.model("llama", 0, R1)
     given = Trace(Problem("?", "5"), text="<think>so</think>5", source={"messages": [{"role": "user", "content": "?"}]})

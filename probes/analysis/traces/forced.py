@@ -66,14 +66,13 @@ def forced_answers(
 ) -> list[Float[np.ndarray, "cut 3"]]:
     """After each cut of each trace (by id): the probability of the gold answer and of the trace's own final one, and
     the entropy over answers. Where the answers are no closed set, that is the entropy of a few sampled ones."""
-    vocabulary = asker.model.vocabulary
 
     def branch(trace: Trace, kept: int) -> Branch:
         cut, lead, problem = len(trace.prompt_ids) + kept, closing(asker, trace, kept), trace.problem
         start, end = trace.answer_span or (0, 0)
         own = trace.text[len(trace.text[:start].rstrip("$€£¥*")) : end]  # as the trace spells it
-        answers = [asker.wording(trace).gap + (answer or "?") for answer in (problem.answer, own, *problem.choices)]
-        return Branch(cut, lead, [vocabulary.continuation(trace.ids[:cut] + lead, answer) for answer in answers])
+        answers = (problem.answer or "?", own or "?", *problem.choices)
+        return Branch(cut, lead, [asker.answer_ids(trace, trace.ids[:cut] + lead, answer) for answer in answers])
 
     def work(unit: list[Trace]) -> list[dict[str, np.ndarray]]:
         scored = score(asker.model, unit, [[branch(trace, kept) for kept in cuts[trace.id]] for trace in unit])
