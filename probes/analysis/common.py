@@ -58,11 +58,16 @@ def by_depth(traces: Iterable[Trace]) -> dict[int | None, list[Trace]]:
     return dict(sorted(groups.items(), key=lambda pair: (pair[0] is None, pair[0])))
 
 
+def in_turn(problems: Iterable[Problem]) -> list[Problem]:
+    """One from each depth and half, then another, so that the first few stand for them all."""
+    cells = grouped(problems, lambda problem: (problem.depth, is_held_out(problem))).values()
+    return [problem for turn in zip_longest(*cells) for problem in turn if problem]
+
+
 def spread(traces: Sequence[Trace], most: int) -> list[Trace]:
-    """At most `most` traces, one a problem, taken in turn from each depth and half."""
-    firsts = [group[0] for group in grouped(traces, lambda trace: trace.problem.id).values()]
-    cells = grouped(firsts, lambda trace: (trace.problem.depth, is_held_out(trace.problem))).values()
-    return [trace for turn in zip_longest(*cells) for trace in turn if trace][:most]
+    """At most `most` traces, one a problem, taken in turn."""
+    own = grouped(traces, lambda trace: trace.problem.id)
+    return [own[problem.id][0] for problem in in_turn(group[0].problem for group in own.values())[:most]]
 
 
 def accuracy(traces: Sequence[Trace]) -> Estimate:

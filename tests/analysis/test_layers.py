@@ -103,6 +103,13 @@ def test_the_probe_equals_scikit_learn_s():
         assert (hops.probe(features, labels, folds)[test] == (guesses.argmax(1) == labels[test])).all()
 
 
+def test_the_cap_on_probed_problems_keeps_the_deep_ones(monkeypatch):
+    monkeypatch.setattr(hops, "_MOST_PROBLEMS", 48)
+    asker = Asker(tiny.model("llama"), make_problems(depths=[1, 3], n=48), Asking(examples=0))
+    hops.add_hops(result := Result("layers"), asker, ["think"], {})
+    assert result.tables["hops"].groupby("hop")["n"].first().to_dict() == {1: 48, 2: 24, 3: 24}
+
+
 def test_a_planted_oscillation_is_found_and_line_breaks_are_not(monkeypatch):
     model, rng = tiny.model("llama"), np.random.default_rng(0)
     asker = Asker(model, make_problems(depths=[5], n=20), Asking(examples=0))

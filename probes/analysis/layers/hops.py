@@ -16,7 +16,7 @@ from ...modes.asker import Asker
 from ...records import Problem, Result, Trace, digest
 from ...stats.intervals import proportion
 from ...text.numbers import find_numbers
-from ..common import identity, is_held_out
+from ..common import identity, in_turn, is_held_out
 from ..layout import Layout
 from ..marks import mark
 
@@ -138,7 +138,7 @@ def _probe_all(
 
 def add_hops(result: Result, asker: Asker, modes: list[str], limits: dict[str, float]) -> None:
     """On the reference solutions, so that every value is known and right, in one mode of each kind."""
-    problems = [problem for problem in asker.problems if problem.steps][:_MOST_PROBLEMS]
+    problems = in_turn([problem for problem in asker.problems if problem.steps])[:_MOST_PROBLEMS]
     kinds = {asker.mode(mode).one_pass: mode for mode in reversed(modes) if mode != "imported"}
     jobs = [(mode, [asker.reference(mode, p) for p in problems], one_pass) for one_pass, mode in kinds.items()]
 
