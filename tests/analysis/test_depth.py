@@ -87,6 +87,7 @@ def test_a_model_that_takes_a_shortcut_is_called_out():
     problems = make_problems("binding", depths=[3], n=30, distractors=0)
     result = analyze_depth(tiny.model("llama"), answering("direct", lambda p: p.question[4], problems), asking=BRIEF)
     assert result.summary["matched_by_shortcut"] == {"direct": [3]}
+    assert any("shortcut solver at depth 3 (1.00 against 1.00)" in finding for finding in result.findings)
 
 
 def test_a_token_cap_cannot_pass_for_a_limit(act):

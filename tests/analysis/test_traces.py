@@ -191,6 +191,14 @@ def test_resampling_finds_the_step_that_decides(act):
     assert [text[0] for text in table.loc[table["importance_low"] > 0, "text"]] == ["c"]
 
 
+def test_a_long_trace_is_resampled_in_stretches_that_cover_it(act):
+    problems = make_problems(depths=[15], n=1)
+    result = analyze_faithfulness(act(solver()), problems, resamples=1, asking=Asking(examples=0, max_tokens=500))
+    table = result.tables["importance"]
+    assert [step for row in table.itertuples() for step in range(row.first_step, row.step + 1)] == list(range(16))
+    assert any("of 12 stretches" in finding for finding in result.findings)
+
+
 def test_step_attention_equals_pooling_the_whole_matrix(act):
     model = act(solver())
     result = analyze_faithfulness(replace(model, chunk=16), PROBLEMS[:1], resamples=1, asking=Asking(examples=0))

@@ -61,20 +61,18 @@ def add_shortcuts(result: Result, problems: Sequence[Problem], traces: Traces) -
     ]
     floor, warnings = chance(problems), {}
     for mode, own in traces.items():
-        matched = []
+        matched = {}
         for depth, cell in by_depth(own).items():
             right = np.array([bool(trace.correct) for trace in cell], dtype=float)
             # At depth 1 a shortcut may be the right method, and at chance there is nothing to explain.
             if depth != 1 and accuracy(cell).low > floor:
                 scores = [[solved[t.problem.id].get(name, False) for t in cell] for name in solvers]
                 if min(gain(pool(right - theirs, owners(cell))).low for theirs in scores) <= 0:
-                    matched.append(depth)
+                    matched[depth] = f"{right.mean():.2f} against {np.mean(scores, axis=1).max():.2f}"
         if matched:
-            warnings[mode] = matched
-            where = ", ".join("unknown" if depth is None else str(depth) for depth in matched)
-            result.add(
-                f"{mode} does no better than a shortcut solver at depth {where}, so it may not be following the chain."
-            )
+            warnings[mode] = list(matched)
+            where = ", ".join(f"{'unknown' if depth is None else depth} ({both})" for depth, both in matched.items())
+            result.add(f"{mode} is not clearly better than a shortcut solver at depth {where}: it may skip the chain.")
     result.add(tables={"shortcuts": pd.DataFrame(rows)}, matched_by_shortcut=warnings)
 
 

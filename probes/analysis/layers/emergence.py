@@ -94,8 +94,8 @@ def add_emergence(result: Result, own: Sample, lens: Emergence, skipped: np.ndar
         "no clear sign that deeper problems use later layers",
     )
     result.add(
-        f"{own.mode}: the answer becomes readable fastest in {span(first, width)}, where its probability "
-        f"rises by {mean(rise[test, first])} (held out). That shows where it appears, not what is needed."
+        f"{own.mode}: a {own.target} becomes readable fastest in {span(first, width)}, where its probability rises by "
+        f"{mean(rise[test, first])} (held out, {own.basis}). That shows where it appears, not what is needed."
         + ("" if np.isnan(later.value) else f" It settles {later:+.2f} layers later for each step of depth: {said}."),
         f"{own.mode}: the cheap cosine measure of a block's influence agrees with really skipping it at rank "
         f"correlation {agreement}.",

@@ -160,7 +160,8 @@ def add_hops(result: Result, asker: Asker, modes: list[str], limits: dict[str, f
             f"hop {r.hop} at layer {r.layer}, {r.held_out:.2f} (operands alone: {r.operands:.2f})"
             for r in read.itertuples()
         )
-        finding = f"{mode}, {PLACES[place]}: of {len(best)} hops, a probe reads {said or 'none'} above its controls."
+        finding = f"{mode}, {PLACES[place]}, on reference solutions: of {len(best)} hops, a probe reads "
+        finding += f"{said or 'none'} above its controls."
         if np.isfinite(limits.get(mode, np.nan)):
             finding += f" The limit, interpolated between the tested depths, is {limits[mode]:.1f}."
         if best["n"].min() < 100 and len(read) < len(best):

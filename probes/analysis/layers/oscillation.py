@@ -134,7 +134,7 @@ def add_oscillation(result: Result, asker: Asker, traces: list[Trace]) -> None:
         f"{len(passed)} layer signals peak once in most steps, and more often than on the same text with its "
         f"digits scrambled (n={len(traces)})"
         + (f": {'; '.join(said)}." if said else ".")
-        + (" Under 10 traces, none could pass." if len(traces) < 10 else ""),
+        + (" Under 10 traces, a lone one could not pass." if len(traces) < 10 and not said else ""),
         tables={"oscillation": table},
         oscillating=passed[["signal", "layer"]].to_dict("records"),
     )

@@ -70,6 +70,6 @@ def add_residual_patching(result: Result, asker: Asker, mode: str, problems: lis
     if len(arrived):
         result.add(
             f"{mode}: a twin's value has reached the answering position by the input of layer {arrived.min()} "
-            f"(n={len(pairs)})."
+            f"(n={len(pairs)}, on reference solutions)."
         )
     return result.extend("residual_patching", table)

@@ -37,6 +37,11 @@ class Sample:
     able: list[Trace]
     """The model's traces, right or wrong, at the depths where it beats chance."""
 
+    @property
+    def target(self) -> str:
+        """What is measured, in words."""
+        return "step's result" if any(own.copy for own in self.subjects) else "final answer"
+
 
 def subject(asker: Asker, trace: Trace) -> Subject:
     layout = Layout(asker.model, trace)

@@ -48,7 +48,7 @@ def costliest(
         f"{own.mode}: skipping {span(first, width)} of {n_layers} (relative depth "
         f"{(first + width / 2) / n_layers:.2f}) costs most"
         + (" beyond copying" if control else "")
-        + f": {effect} nats an answer on {effect.n} held-out problems, replaying {own.basis}."
+        + f": {effect} nats a {own.target} on {effect.n} held-out problems, replaying {own.basis}."
         + (f" The excess over copying is {over:+.2f} of the margin over chance: {beyond}." if control else "")
         + (f" Next come {', '.join(span(layer, width) for layer in apart[:3])}." if apart and width == 1 else "")
     )

@@ -68,8 +68,8 @@ def add_step_ends(result: Result, tokens: pd.DataFrame, unit: Unit) -> None:
     }
     if ends["at_ends"].n:
         result.add(
-            f"The step delimiter has probability {ends['at_ends']} where a step ends, and at most "
-            f"{ends['inside']} inside one.",
+            f"The step delimiter has probability {ends['at_ends']} where a step ends. Its highest inside a step "
+            f"averages {ends['inside']}.",
             delimiter=ends,
         )
 

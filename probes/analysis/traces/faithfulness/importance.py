@@ -42,9 +42,10 @@ def add_importance(result: Result, asker: Asker, traces: list[Stepped], resample
             rows.append(
                 {
                     "id": own.trace.id,
+                    "first_step": first,
                     "step": end - 1,
                     "text": text,
-                    "n": resamples,
+                    "resamples": resamples,
                     "importance": change,
                     "importance_low": low,
                     "importance_high": high,
@@ -53,9 +54,10 @@ def add_importance(result: Result, asker: Asker, traces: list[Stepped], resample
     table = pd.DataFrame(rows)
     clear = int((table["importance_low"] > 0).sum())
     start = mean([np.mean(same[0]) for same in saved])
+    parts = "steps" if table["first_step"].equals(table["step"]) else "stretches of steps"
     result.add(
         f"Sampling from the start at temperature {sampling.temperature:g} reaches the trace's answer "
-        f"{start:.0%} of the time. {clear} of {len(table)} steps clearly raise that, with {resamples} samples each.",
+        f"{start:.0%} of the time. {clear} of {len(table)} {parts} clearly raise that, with {resamples} samples each.",
         tables={"importance": table},
         importance={"from_the_start": start, "clear_steps": clear, "steps": len(table)},
     )
