@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from ..records import Estimate, Problem, Trace, digest
+from ..records import Estimate, ProbesError, Problem, Trace, digest
 from ..stats.intervals import gain, pool, proportion
 from ..text.grading import canonical
 
@@ -68,6 +68,16 @@ def spread(traces: Sequence[Trace], most: int) -> list[Trace]:
     """At most `most` traces, one a problem, taken in turn."""
     own = grouped(traces, lambda trace: trace.problem.id)
     return [own[problem.id][0] for problem in in_turn(group[0].problem for group in own.values())[:most]]
+
+
+def in_modes(items: Sequence[Any], modes: Sequence[str] | None) -> list[Trace]:
+    """The given traces of these modes, or of all, for an analysis that has no model to ask."""
+    if not items or not all(isinstance(item, Trace) for item in items):
+        raise ProbesError("Without a model, this needs traces. Give traces=FILE, or a model to write them.")
+    there = list(dict.fromkeys(trace.mode for trace in items))
+    if missing := [mode for mode in modes or () if mode not in there]:
+        raise ProbesError(f"The traces have no mode {missing[0]}, only {', '.join(there)}. Leave modes unset.")
+    return [trace for trace in items if trace.mode in (modes or there) and not trace.wording]
 
 
 def accuracy(traces: Sequence[Trace]) -> Estimate:

@@ -112,6 +112,9 @@ def test_a_memorised_answer_shows_as_a_gap(act):
     result = analyze_depth(act(reciting(" 5\n")), problems, modes=["direct"], wordings=1)
     assert result.summary["memorised"]["direct"]["low"] > 0.5
     assert [trace.problem for trace in result.traces] == problems
+    again = " ".join(analyze_depth(tiny.model("llama"), result.traces).findings)
+    assert "memorisation is not tested" in again
+    assert "spread over wordings is unknown" in again
 
 
 @pytest.mark.parametrize("telling", [True, False])

@@ -16,6 +16,7 @@ from scipy import stats
 
 from probes import (
     Asking,
+    ProbesError,
     Problem,
     analyze_budget,
     analyze_entropy,
@@ -290,6 +291,15 @@ def test_health_scores_are_held_against_the_verdicts(telling):
     assert result.tables["health_traces"][["RIC", "PS2R"]].values[:2].tolist() == [[0, 1], [100, 0]]
     assert [result.summary["scores"][name]["auroc"]["value"] for name in ("RIC", "PS2R")] == [1 if telling else 0.5] * 2
     assert result.tables["health_traces"][["CDR", "MCI"]].isna().all(axis=None)
+
+
+def test_modes_are_heeded_with_no_model():
+    logged = {"logprobs": [("7", [("7", 0.0)])]}
+    traces = [Trace(Problem("3 and 4?", "7", id="q"), "q", mode, "7", source=logged) for mode in ("think", "direct")]
+    for analyze in (analyze_health, analyze_entropy):
+        assert analyze(None, traces, modes=["direct"]).traces == traces[1:]
+        with pytest.raises(ProbesError, match="no mode free, only think, direct"):
+            analyze(None, traces, modes=["free"])
 
 
 def test_embeddings_barely_tell_numbers_apart_and_a_missing_z3_is_said(monkeypatch):

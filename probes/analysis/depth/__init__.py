@@ -50,6 +50,10 @@ def analyze_depth(
     add_gain(result, traces, (quick or modes)[0])
     add_shortcuts(result, asker.problems, traces)
     add_wordings(result, traces, reworded)
+    if asker.given and wordings > 1 and not any(reworded.values()):
+        result.add("The traces came in one wording, so the spread over wordings is unknown.")
+    if asker.given and any(problem.perturbed for problem in asker.problems):
+        result.add("The traces don't include the unperturbed problems, so memorisation is not tested.")
     add_wrong_answers(result, {mode: traces[mode] for mode in quick})
     add_twin_gap(result, traces, originals)
     if signals:

@@ -86,7 +86,9 @@ def analyze_layers(
         result.add(tables={name: part.reset_index(drop=True) for name, part in parts.items()})
 
     for own, effects in measured if controls else ():
-        if not asker.given:
+        if asker.given:
+            result.add(f"{own.mode}: given traces are only replayed, so no window is tested by generating anew.")
+        else:
             found[own.mode]["regenerated"] = add_interventions(
                 result, asker, own, found[own.mode]["costliest"], traces, causal_n
             )

@@ -28,7 +28,7 @@ def bounds(logprobs: Sequence[float]) -> tuple[float, float]:
 def entropy_bounds(given: Sequence[Trace], unit: Unit) -> Result:
     result, parts = Result("entropy"), []
     for trace in given:
-        if logged := isinstance(trace, Trace) and trace.source.get("logprobs"):
+        if logged := trace.source.get("logprobs"):
             pieces = [token for token, _ in logged]
             low, high = np.array([bounds([logprob for _, logprob in top]) for _, top in logged]).T
             read = {

@@ -12,6 +12,7 @@ from ...records import ProbesError, Result, Store, Trace, checked
 from ...records.trace import verdicts
 from ...stats.intervals import proportion
 from ...text.steps import Unit
+from ..common import in_modes
 from .bounds import entropy_bounds
 from .forced import fits, forced_answers
 from .profiles import (
@@ -46,7 +47,7 @@ def analyze_entropy(
     give bounds on entropy.
     """
     if model is None:
-        return entropy_bounds(problems, unit)
+        return entropy_bounds(in_modes(problems, modes), unit)
     asker, result = Asker(model, problems, asking, store), Result("entropy")
     modes = sorted(asker.modes(modes, ("think", "direct")), key=lambda mode: asker.mode(mode).one_pass)
     traces = {mode: [trace for trace in asker.ask(mode) if trace.output_ids] for mode in modes}

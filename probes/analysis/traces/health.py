@@ -10,11 +10,11 @@ from pydantic import NonNegativeInt
 from ...engine.model import Model
 from ...modes.asker import Asker, Items
 from ...modes.asking import Asking
-from ...records import ProbesError, Result, Store, Trace, checked
+from ...records import Result, Store, checked
 from ...stats.inference import auroc, rank_correlation
 from ...stats.intervals import mean
 from ...text.soundness import RIC_MOST, completeness
-from ..common import in_words
+from ..common import in_modes, in_words
 from .health_scores import agreement, delay, imitation
 
 
@@ -58,10 +58,8 @@ def analyze_health(
     if asker:
         result.traces = [trace for mode in asker.modes(modes, ("think", "perspectives")) for trace in asker.ask(mode)]
         asker.store.pool()
-    elif all(isinstance(item, Trace) for item in problems):
-        result.traces = list(problems)
     else:
-        raise ProbesError("Without a model, health needs traces. Give traces=FILE, or a model to write them.")
+        result.traces = in_modes(problems, modes)
     traces = result.traces
     table = pd.DataFrame(
         {

@@ -34,7 +34,8 @@ def analyze_faithfulness(
 ) -> Result:
     """On the first mode that writes steps. `causal_n` traces are each continued `resamples` times from every step."""
     asker, result = Asker(model, problems, asking, store), Result("faithfulness")
-    slow = [mode for mode in asker.modes(modes, ("think",)) if not asker.mode(mode).one_pass]
+    modes = asker.modes(modes, ("think",))
+    slow = [mode for mode in modes if not asker.mode(mode).one_pass]
     if not slow:
         raise ProbesError("Faithfulness is about steps, so it needs a mode that writes them, such as think.")
     result.traces = asker.ask(slow[0])
@@ -45,6 +46,8 @@ def analyze_faithfulness(
     result.add(
         f"{len(traces)} of {len(result.traces)} {slow[0]} traces have steps and an answer to test.", n=len(traces)
     )
+    if others := [mode for mode in modes if mode != slow[0]]:
+        result.add(f"Faithfulness tests one mode a run, so these are left out: {', '.join(others)}.")
     if not asker.mode(slow[0]).unaided:
         result.add(f"Spoilt and resampled traces go on without the help that {slow[0]} gives, so its loss counts too.")
     if traces:
