@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probes.analysis.common import accuracy_gain, grouped, in_words
+from probes.analysis.common import accuracy_gain, grouped, in_words, span
 from probes.records import Result, Trace, digest
 from probes.report.layers import skipped_blocks
 from probes.runs.folder import essential
@@ -21,6 +21,9 @@ _MEANT_TO_VARY = ("model.", "seed", "experiment.", "traces", "shard", "num_shard
 def _labels(runs: Sequence[Run]) -> tuple[list[str], list[str]]:
     """A name for each run from the settings that differ, and those settings."""
     configs = [essential(run.config) for run in runs]
+    # A mode's option is in a config only where it was set. Other keys are missing only from another task or experiment.
+    options = {key: "unset" for config in configs for key in config if key.startswith("asking.options.")}
+    configs = [options | config for config in configs]
     shared = [key for key in configs[0] if all(key in config for config in configs) and key != "experiment.code"]
     varied = [key for key in shared if any(config[key] != configs[0][key] for config in configs)]
     named = [key for key in varied if "task.code" not in varied or key == "task.code" or not key.startswith("task.")]
@@ -55,7 +58,7 @@ def _headlines(run: Run) -> dict[str, Any]:
     if "significant" in summary.get("heads", {}):
         row["tracking_heads"] = f"{summary['heads']['significant']} of {summary['heads']['heads']}"
     for mode, window in summary.get("layers", {}).get("window", {}).items():
-        row[f"{mode}_costliest_layer"] = str(window["costliest"]["first"])
+        row[f"{mode}_costliest"] = span(window["costliest"]["first"], window["costliest"]["width"])
     for mode, entropy in summary.get("entropy", {}).get("modes", {}).items():
         row |= _cells(f"{mode}_entropy", entropy["mean"])
     return row

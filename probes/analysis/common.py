@@ -102,3 +102,7 @@ def in_words(estimate: Estimate, above: str, below: str, neither: str, zero: flo
     if np.isnan(estimate.low):
         return "too few to say"
     return above if estimate.low > zero else below if estimate.high < zero else neither
+
+
+def span(first: int, width: int) -> str:
+    return f"layer {first}" if width == 1 else f"layers {first} to {first + width - 1}"

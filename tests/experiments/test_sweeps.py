@@ -145,6 +145,16 @@ def test_a_sweep_gives_each_job_what_it_would_give_alone_and_goes_past_a_failure
     assert "not one of models or seeds alone" in probes("experiment=report", f"runs=[{first},other]")
 
 
+def test_a_comparison_sees_an_option_that_one_run_set_and_names_a_whole_window():
+    plain, marked = (load_run(TESTS / "data/run-format-1") for _ in range(2))
+    marked.config["asking"]["options"] = {"marker": "dashes"}
+    marked.summary["layers"]["window"]["think"]["costliest"] |= {"first": 4, "width": 3}
+    result = compare([plain, marked])
+    assert "They differ in asking.options.marker" in result.findings[1]
+    assert result.tables["comparison"]["run"].tolist() == ["marker unset", "marker dashes"]
+    assert result.tables["comparison"]["think_costliest"][1] == "layers 4 to 6"
+
+
 def test_a_comparison_pairs_models_and_spreads_seeds(probes, lookup, planted_folder):
     shutil.copytree(planted_folder, "checkpoint-10")
     shutil.copytree(planted_folder, "checkpoint-20")

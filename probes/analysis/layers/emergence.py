@@ -17,9 +17,8 @@ from ...modes.asker import Asker
 from ...records import Result
 from ...stats.inference import rank_correlation, slope
 from ...stats.intervals import bootstrap, mean, means
-from ..common import held_out, identity, in_words
+from ..common import held_out, identity, in_words, span
 from .subjects import Sample, Subject
-from .window import span
 
 
 @dataclass

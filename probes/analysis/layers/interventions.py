@@ -7,11 +7,10 @@ import pandas as pd
 from ...engine.instruments import Edit
 from ...modes.asker import Asker
 from ...records import Result, Trace
-from ..common import FEWEST, accuracy, accuracy_gain, in_words, is_held_out, spread
+from ..common import FEWEST, accuracy, accuracy_gain, in_words, is_held_out, span, spread
 from ..readers import mean_activations
 from .sensitivity import Variant
 from .subjects import Sample
-from .window import span
 
 AMPLIFY = 1.5
 

@@ -4,13 +4,9 @@ from typing import Any
 
 from ...records import Result
 from ...stats.intervals import mean, means
-from ..common import held_out, in_words
+from ..common import held_out, in_words, span
 from .sensitivity import Effects, Variant, excess
 from .subjects import Sample
-
-
-def span(first: int, width: int) -> str:
-    return f"layer {first}" if width == 1 else f"layers {first} to {first + width - 1}"
 
 
 def middling(firsts: list[int], width: int, n_layers: int) -> int | None:
