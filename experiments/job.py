@@ -1,7 +1,6 @@
 """What an experiment is handed: its settings, and its model and problems when it asks for them."""
 
 import logging
-import shlex
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +29,8 @@ class Job:
     def __init__(self, config: dict[str, Any], folder: RunFolder) -> None:
         self.config, self.folder, self.shared = config, folder, shared_keys(config)
         self.name: str = config["experiment"]["name"]
+        if "seed" in config["asking"]:
+            raise ProbesError("There is no setting 'asking.seed'. Give seed, which covers samples too.")
         self.asking = Asking(**config["asking"], seed=self.shared.seed)
 
     @property
@@ -91,15 +92,6 @@ class Job:
         own = problems[keys.shard :: keys.num_shards]
         names = {problem.id for problem in own}
         return [trace for trace in traces if trace.problem.id in names] if keys.traces else own
-
-    def refuse_idle_settings(self) -> None:
-        """A setting that changes nothing would leave its user believing that it had."""
-        words = shlex.split(self.folder.command)
-        for key in (word.partition("=")[0].lstrip("+") for word in words):
-            if self.name == "scaling" and key.partition(".")[0] == "model":
-                raise ProbesError(f"scaling trains models of its own, so {key} would change nothing. Leave it unset.")
-            if self.shared.traces and key.startswith("task.") and key not in ("task.decimal", "task.encoding"):
-                raise ProbesError(f"traces bring their own problems, so {key} would change nothing. Leave it unset.")
 
     def claim_files(self) -> None:
         """Refuse the folder if a mode, the notes or the bibliography has been rewritten under the same name."""

@@ -9,6 +9,7 @@ from probes.runs.run import read_info
 
 from .report import run_folders
 from .runner import carry_out, default_out
+from .schema import MACHINE_KEYS
 
 
 def run(config: dict[str, Any]) -> None:
@@ -33,7 +34,7 @@ def run(config: dict[str, Any]) -> None:
         raise ProbesError(f"Shard {missing[0]} is missing from runs. Add its folder.")
 
     whole = model["config"] | {"shard": 0, "num_shards": 1, "out": config["out"]}
-    here = {key: config["model"][key] for key in ("device", "device_map", "memory_gb", "chunk")}
+    here = {key: config["model"][key] for key in MACHINE_KEYS}
     whole["model"] = whole["model"] | {key: value for key, value in here.items() if value is not None}
     command = " ".join(word for word in model["command"].split(" ") if not word.startswith(("shard=", "num_shards=")))
     merged = RunFolder(Path(str(config["out"] or default_out(whole))).expanduser(), whole, command)

@@ -11,6 +11,7 @@ from probes.runs.run import load_run
 
 from .console import Meter, say, show
 from .job import Job
+from .schema import refuse_idle_settings
 
 
 def slug(text: object) -> str:
@@ -26,6 +27,7 @@ def default_out(config: dict[str, Any]) -> Path:
 
 def run(config: dict[str, Any], command: str) -> None:
     """An experiment that has `runs` works on other runs' folders; any other is handed a Job and yields results."""
+    refuse_idle_settings(config, command)
     experiment = resolve(config["experiment"]["code"])
     if "runs" in config:
         experiment(config)
@@ -36,7 +38,6 @@ def run(config: dict[str, Any], command: str) -> None:
 def carry_out(config: dict[str, Any], folder: RunFolder) -> None:
     job, meter = Job(config, folder), Meter()
     folder.progress = meter  # type: ignore[method-assign]
-    job.refuse_idle_settings()
     with folder.opened():
         job.claim_files()
         if folder.info["complete"]:

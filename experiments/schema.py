@@ -1,5 +1,6 @@
 """The config keys that experiments share, checked before anything loads."""
 
+import shlex
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,6 +9,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from probes.records import ProbesError, settings
 from probes.tasks.task import Count, Depths
+
+MACHINE_KEYS = ("device", "device_map", "memory_gb", "chunk")
+"""The model's settings that a merge may change, since it may run elsewhere than its shards did."""
 
 
 @settings
@@ -29,3 +33,21 @@ class Config:
 
 def shared_keys(config: dict[str, Any]) -> Config:
     return Config(**{key.name: config[key.name] for key in fields(Config) if key.name in config})
+
+
+def refuse_idle_settings(config: dict[str, Any], command: str) -> None:
+    """A setting that changes nothing would leave its user believing that it had."""
+    name = config["experiment"]["name"]
+    for word in shlex.split(command):
+        key = word.partition("=")[0].lstrip("+")
+        group, _, leaf = key.partition(".")
+        if "runs" in config and group in ("model", "task", "asking", "seed", "shard", "num_shards"):
+            reason = "" if name == "merge" and leaf in MACHINE_KEYS else f"{name} takes its settings from its runs"
+        elif name == "scaling" and group == "model":
+            reason = "scaling trains models of its own"
+        elif config.get("traces") and group == "task" and word != "task=file" and leaf not in ("decimal", "encoding"):
+            reason = "traces bring their own problems"
+        else:
+            reason = ""
+        if reason:
+            raise ProbesError(f"{reason}, so {key} would change nothing. Leave it unset.")

@@ -56,7 +56,7 @@ class File:
     """A file of worked examples, with the same columns and a `solution`."""
 
     def problems(self, depths: Sequence[int] | None, n: int, seed: int) -> list[Problem]:
-        pool = replace(self, path=self.examples, hub=None).read() if self.examples else []
+        pool = replace(self, path=self.examples, hub=None, subset=None, split="test").read() if self.examples else []
         examples = tuple(
             tuple((pool * 2)[4 * s % len(pool) :][: min(8, len(pool))]) for s in range(EXAMPLE_SETS) if pool
         )
@@ -65,6 +65,8 @@ class File:
     def read(self) -> list[Problem]:
         if (self.path is None) == (self.hub is None):
             raise ProbesError("task=file needs one of task.path=FILE and task.hub=NAME.")
+        if self.path and (self.subset or self.split != "test"):
+            raise ProbesError("task.subset and task.split choose from a hub data set. With task.path, leave them unset.")
         if self.decimal not in (None, ".", ","):
             raise ProbesError(f"decimal is '.' or ',', not {self.decimal!r}.")
         named = [self.question] if isinstance(self.question, str) else list(self.question or ())

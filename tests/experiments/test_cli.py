@@ -225,6 +225,11 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, tiny_folder):
     [
         (("experiment=scaling", "model=gpt2"), "model would change nothing"),
         (("experiment=entropy", "traces=log.jsonl", "task.high=5"), "task.high would change nothing"),
+        (("experiment=entropy", "traces=log.jsonl", "task=gsm8k"), "task would change nothing"),
+        (("experiment=report", "runs=[run]", "model=gpt2"), "model would change nothing"),
+        (("experiment=merge", "runs=[run]", "seed=1"), "seed would change nothing"),
+        (("task=file", "task.path=mine.csv", "task.split=train"), "choose from a hub data set"),
+        (("+asking.seed=1",), "Give seed"),
         (("asking.temperature=maker", "asking.top_k=5"), "sets top_p and top_k too"),
     ],
 )
