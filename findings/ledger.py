@@ -141,7 +141,7 @@ def entropy(run: Run) -> list[Part]:
 
 def budget(run: Run) -> list[Part]:
     return [
-        Part("accuracy gained from no budget to the largest", at(run, "budget", "gain"), 0, WORTH),
+        Part("accuracy gained from no budget to the largest", at(run, "budget", "gain_from_budget"), 0, WORTH),
         Part(
             'accuracy gained by holding the thought open with "Wait"', at(run, "budget", "gain_from_waiting"), 0, WORTH
         ),
@@ -149,8 +149,10 @@ def budget(run: Run) -> list[Part]:
 
 
 def recipes(run: Run) -> list[Part]:
-    modes = [mode for mode in run.summary["strategies"]["gain"] if mode not in ("think", "direct")]
-    return [Part(f"accuracy gained by `{mode}`", at(run, "strategies", "gain", mode), 0, WORTH) for mode in modes]
+    modes = [mode for mode in run.summary["strategies"]["accuracy"] if mode not in ("think", "direct")]
+    return [
+        Part(f"accuracy gained by `{mode}`", at(run, "strategies", "gain_over_think", mode), 0, WORTH) for mode in modes
+    ]
 
 
 def health(own: Run, gsm8k: Run) -> list[Part]:

@@ -42,8 +42,7 @@ def measured(part: Part) -> str:
 
 
 def _quoted(run: Run, pattern: str) -> list[str]:
-    (result,) = run.results.values()
-    return [said for said in result.findings if re.search(pattern, said)]
+    return [said for result in run.results.values() for said in result.findings if re.search(pattern, said)]
 
 
 def _figure(name: str) -> str:

@@ -4,4 +4,4 @@ low: 2
 high: 60
 operators: +-*/
 max_operand: 9
-irrelevant: ${oc.select:experiment.distractors,0}
+distractors: ${oc.select:experiment.distractors,0}

@@ -54,7 +54,7 @@ def analyze_strategies(
     for mode, own in traces.items():
         measures = {
             "accuracy": accuracy(own),
-            "gain": accuracy_gain(own, traces["think"]),
+            "gain_over_think": accuracy_gain(own, traces["think"]),
             "gain_over_direct": accuracy_gain(own, traces["direct"]),
             "steps": mean([counts.get((mode, t.id), 0) for t in own], owners(own)),
             "tokens": mean([t.cost for t in own], owners(own)),
@@ -69,8 +69,8 @@ def analyze_strategies(
         rows.append(
             {"mode": mode, "n": accuracy(own).n, "cut_off": np.mean([t.stop == "length" for t in own]), **cells}
         )
-        judged = in_words(measures["gain"], "better", "worse", "no clear difference")
-        said = f", {measures['gain']:+.2f} against think ({judged})"
+        judged = in_words(measures["gain_over_think"], "better", "worse", "no clear difference")
+        said = f", {measures['gain_over_think']:+.2f} against think ({judged})"
         result.add(
             f"{mode}: accuracy {measures['accuracy']}"
             + said * (mode != "think")

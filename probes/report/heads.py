@@ -51,7 +51,7 @@ def concentration(table: pd.DataFrame, result: Result) -> Figure:
     """The share of all positive tracking score that the best heads hold. Copying words is as concentrated in many
     models, so only a gap between the curves would say something of numbers."""
     figure, (ax,) = panels([count(table, "held-out problems")])
-    curves(ax, table, "heads", "share", "copying")
+    curves(ax, table, "share_of_heads", "share", "copying")
     ax.plot(0.07, 0.85, "k*", label="the claim: 7% for 85%")
     ax.set(xscale="log", xlabel="share of heads", ylabel="share of the score", ylim=(0, 1.03))
     ax.xaxis.set_major_formatter("{x:.0%}")
@@ -80,7 +80,7 @@ def ablation(table: pd.DataFrame, result: Result) -> Figure:
     beside the same with words for numbers. A trace is intact if no number that greedy decoding wrote would change."""
     figure, axes = panels([count(table, "held-out problems")] * 2)
     named = table.assign(
-        line=table["heads"]
+        line=table["set"]
         + ", "
         + table["edit"]
         + table["task"].map({"numbers": "", "copied numbers": ", on copies", "words": ", on words"})
@@ -101,7 +101,7 @@ def patching(table: pd.DataFrame, result: Result) -> Figure:
     figure, (left, middle, right) = panels(
         [count(table, "held-out pairs"), "the top heads by attribution", "every head"], height=2.4
     )
-    curves(left, table, "k", "followed", "heads")
+    curves(left, table, "k", "patched", "set")
     _by_size(left, table, "patched", "share of the way to the twin")
     middle.vlines(own["attribution"], own["patched_low"], own["patched_high"], color=COLOURS[6], linewidth=0.7)
     middle.plot(own["attribution"], own["patched"], "ko")

@@ -146,7 +146,7 @@ def residual_patching(table: pd.DataFrame, result: Result) -> Figure:
     figure, parts = _by_mode(table, height=1.7, across=1)
     figure.set_figwidth(7)
     for ax, own in parts:
-        heat(ax, own, "layer", "position", "followed", "share followed", most=1)
+        heat(ax, own, "layer", "place", "patched", "share followed", most=1)
         ax.set_ylabel("")
     return figure
 

@@ -16,7 +16,7 @@ def strategies(table: pd.DataFrame, result: Result) -> Figure:
     for mode, look in looks(table["mode"]).items():
         curves(left, table[table["mode"] == mode], "tokens", "accuracy", label=mode, linestyle="", markersize=5, **look)
     left.set(xlabel="tokens a problem", ylabel="accuracy", ylim=(-0.03, 1.03), xlim=(0, None))
-    dots(right, table[table["mode"] != "think"], "mode", "gain")
+    dots(right, table[table["mode"] != "think"], "mode", "gain_over_think")
     right.axvline(0, **GUIDE)
     right.set_xlabel("accuracy, less that of think")
     return legend(figure, 6)
@@ -39,7 +39,7 @@ def strategies_inside(table: pd.DataFrame, result: Result) -> Figure:
 def health(table: pd.DataFrame, result: Result) -> Figure | None:
     """How well each score, turned so that more is healthier, picks out right answers among traces of the same mode
     and depth; beside it, shortness alone on the same traces."""
-    own = table.dropna(subset="auroc").assign(name=lambda t: t["score"] + "\nn = " + t["n"].astype(str))
+    own = table.dropna(subset="auroc").assign(name=lambda t: t["score"] + "\nn = " + t["auroc_n"].astype(str))
     if own.empty:
         return None
     length = own[["name"]].join(own.filter(like="length_auroc").rename(columns=lambda c: c.removeprefix("length_")))

@@ -88,7 +88,9 @@ def importance(table: pd.DataFrame, result: Result) -> Figure:
     """How much each step raises the chance of reaching the trace's answer, when sampling on from it. A panel a
     trace. In a long trace, a mark stands for all the steps since the one before."""
     groups = list(table.groupby("id", sort=False))[:6]
-    figure, axes = panels([f"{name}, {own['resamples'].max()} samples" for name, own in groups], height=1.8, sharey=True)
+    figure, axes = panels(
+        [f"{name}, {own['resamples'].max()} samples" for name, own in groups], height=1.8, sharey=True
+    )
     for ax, (_, own) in zip(axes, groups, strict=True):
         curves(ax, own, "step", "importance")
         ax.axhline(0, **GUIDE)

@@ -66,7 +66,9 @@ class File:
         if (self.path is None) == (self.hub is None):
             raise ProbesError("task=file needs one of task.path=FILE and task.hub=NAME.")
         if self.path and (self.subset or self.split != "test"):
-            raise ProbesError("task.subset and task.split choose from a hub data set. With task.path, leave them unset.")
+            raise ProbesError(
+                "task.subset and task.split choose from a hub data set. With task.path, leave them unset."
+            )
         if self.decimal not in (None, ".", ","):
             raise ProbesError(f"decimal is '.' or ',', not {self.decimal!r}.")
         named = [self.question] if isinstance(self.question, str) else list(self.question or ())

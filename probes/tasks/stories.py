@@ -27,7 +27,7 @@ class Word(Calculating, Generated):
     high: Bound = 60
     operators: Annotated[str, Field(pattern=r"^[-+*/]+$")] = "+-*/"
     max_operand: Annotated[int, Field(ge=2, le=1000)] = 9
-    irrelevant: Annotated[int, Field(ge=0, le=100)] = 0
+    distractors: Annotated[int, Field(ge=0, le=100)] = 0
     """Sentences with a number that has no bearing on the answer."""
     language: Literal["en", "zh"] = "en"
 
@@ -40,7 +40,7 @@ class Word(Calculating, Generated):
     def _tell(self, links: list[Link], rng: Random, side: int) -> Problem:
         phrases, question, solution = _phrases(self.language), Page(), Page()
         names, things = rng.sample(phrases["names"], len(phrases["names"])), rng.choice(phrases["things"])
-        asides = [(rng.randrange(len(links)), rng.randint(6, 60)) for _ in range(self.irrelevant)]
+        asides = [(rng.randrange(len(links)), rng.randint(6, 60)) for _ in range(self.distractors)]
         name, steps, values = names.pop(), list[Step](), [link.values[side] for link in links]
 
         def say(choices: list[str], **known: object) -> Any:

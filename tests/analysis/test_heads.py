@@ -39,7 +39,7 @@ def test_the_tracker_ranks_first_and_no_decoy_is_called_one(result):
 
 
 def test_only_the_tracker_s_ablation_breaks_the_task_and_patching_it_moves_the_answer(result):
-    single = result.tables["ablation"].query("k == 1 and task == 'numbers'").set_index(["heads", "edit"])
+    single = result.tables["ablation"].query("k == 1 and task == 'numbers'").set_index(["set", "edit"])
     assert (single.loc["top", "effect_low"] > 1).all()
     assert single.loc["random", ["effect", "intact"]].values.tolist() == [[pytest.approx(0, abs=1e-4), 1]] * 2
     assert (result.summary["patching"]["top"]["value"], result.summary["patching"]["random"]["value"]) == pytest.approx(
@@ -81,7 +81,7 @@ def test_random_weights_give_false_discoveries_at_no_more_than_the_stated_rate()
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
 def test_scores_equal_those_from_whole_attention_matrices(kind):
     model = replace(tiny.model(kind), chunk=32)
-    asker, traces = worked(model, make_problems("word", depths=[2, 3], n=2, irrelevant=1))
+    asker, traces = worked(model, make_problems("word", depths=[2, 3], n=2, distractors=1))
     plain, weighted = [], []
     for marks in traces:
         out = model.hf(torch.tensor([marks.layout.trace.ids]), output_attentions=True, output_hidden_states=True)

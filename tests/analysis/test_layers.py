@@ -40,7 +40,7 @@ def test_idle_blocks_have_no_effect_and_the_essential_one_ranks_first(result):
 
 
 def test_patching_and_probes_show_where_the_value_moves(result):
-    followed = result.tables["residual_patching"].pivot(index="position", columns="layer", values="followed").round(2)
+    followed = result.tables["residual_patching"].pivot(index="place", columns="layer", values="patched").round(2)
     assert followed.loc["changed operand"].tolist() == [1, 1, 1, 0]
     assert followed.loc["answering position"].tolist() == [0, 0, 0, 1]
     probes = result.tables["hops"].query("place == 'answer'")

@@ -147,7 +147,7 @@ def test_entropy_warns_of_errors_only_where_it_was_planted(rise):
     )
     level = rng.random(len(steps)) + rise * steps["wrong"]
     steps = steps.assign(
-        mode="think", problem=steps["id"], depth=1, correct=steps["id"].astype(int) % 2 == 0, first_wrong=steps["wrong"]
+        mode="think", family=steps["id"], depth=1, correct=steps["id"].astype(int) % 2 == 0, first_wrong=steps["wrong"]
     )
     steps = steps.assign(
         equations=1, tokens=1, end=1, final=False, mean_entropy=level, max_entropy=level, result_entropy=level
@@ -223,7 +223,7 @@ def test_budget_buys_accuracy_only_if_the_steps_are_needed(act, reads_steps):
     result = analyze_budget(
         act(solver(reads_steps=reads_steps)), PROBLEMS, budgets=[0, 28, 100], asking=Asking(examples=1)
     )
-    assert (result.summary["gain"]["low"] > 0) == reads_steps
+    assert (result.summary["gain_from_budget"]["low"] > 0) == reads_steps
     spent = result.tables["budget"].query("depth == 3").groupby("rule")["tokens"].agg(list)
     assert spent.to_dict() == {"cut": [0, 28, len(PROBLEMS[0].solution) + 1], "wait": [0, 28, 100]}
     assert all("\nWait," in trace.text and "Answer:" not in trace.text for trace in result.traces)
@@ -248,7 +248,12 @@ def test_strategies_find_the_one_that_helps(act):
     model = act(solver(slip=lambda *_: 1))
     result = analyze_strategies(model, PROBLEMS, modes=["tools", "anchor"], timed_n=1, asking=Asking(examples=1))
     table = result.tables["strategies"].set_index("mode")
-    assert (table["gain_low"] > 0).to_dict() == {"think": False, "direct": False, "tools": True, "anchor": False}
+    assert (table["gain_over_think_low"] > 0).to_dict() == {
+        "think": False,
+        "direct": False,
+        "tools": True,
+        "anchor": False,
+    }
     assert table.loc["think", "steps"] == 4
     assert table.loc["think", ["n", "seconds_n", "entropy_n"]].tolist() == [len(PROBLEMS), 1, len(PROBLEMS)]
     assert table.loc["think", "focus_n"] < len(PROBLEMS)
@@ -313,6 +318,6 @@ def test_embeddings_barely_tell_numbers_apart_and_a_missing_z3_is_said(monkeypat
 
 def test_a_step_ends_at_the_first_newline_of_a_blank_line():
     own = {"token": ["One", "\n", "\n"], "position": [0, 1, 2], "p_delimiter": [0.1, 0.8, 0.3]}
-    tokens = pd.DataFrame({"mode": "think", "id": "a", "problem": "a", "step": 0, "final": False} | own)
+    tokens = pd.DataFrame({"mode": "think", "id": "a", "family": "a", "step": 0, "final": False} | own)
     add_step_ends(result := Result("entropy"), tokens, "paragraph")
     assert [found["value"] for found in result.summary["delimiter"].values()] == pytest.approx([0.8, 0.1])

@@ -143,7 +143,7 @@ def test_trained_models_learn_and_are_ordinary_folders(probes):
     )
     tables = load_run("layers").tables
     assert tables["layers"].query("component == 'block' and edit == 'skip'")["effect_low"].item() > 0
-    assert tables["residual_patching"]["followed"].sum() > 0.5
+    assert tables["residual_patching"]["patched"].sum() > 0.5
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def add_ablation(
             )
             for name, (effect, intact) in views.items():
                 effects[name, *key] = effect
-                named = {"task": name, **dict(zip(("heads", "edit", "k"), key, strict=True)), "n": len(traces)}
+                named = {"task": name, **dict(zip(("set", "edit", "k"), key, strict=True)), "n": len(traces)}
                 rows.append(named | mean(effect).columns("effect") | proportion(intact).columns("intact"))
     k = max(len(own.members) for own in sets if len(own.members) <= top)
     own, random = (effects["numbers", kind, "mean", k] for kind in ("top", "random"))

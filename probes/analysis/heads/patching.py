@@ -70,7 +70,7 @@ def add_patching(
     for kind, k in dict.fromkeys(keys):
         shares[kind, k] = moved[:, : len(sets)][:, [key == (kind, k) for key in keys]].mean(1, keepdims=True)
         rows.append(
-            {"heads": kind, "k": k, "n": len(testing), **ratios(shares[kind, k], test_gaps)[0].columns("followed")}
+            {"set": kind, "k": k, "n": len(testing), **ratios(shares[kind, k], test_gaps)[0].columns("patched")}
         )
     k = max(size for _, size in keys if size <= top)
     own, random, excess = ratios(

@@ -119,7 +119,8 @@ def add_concentration(result: Result, heads: Heads, sets: dict[str, Scores]) -> 
         curve = shares[:, np.argsort(-np.nan_to_num(scores.values("score", ~test)))].cumsum(1)
         points = [around(curve[0, k], curve[1:, k], n) for k in range(len(heads))]
         rows += [
-            {"copying": name, "heads": (k + 1) / len(heads), "n": n, **p.columns("share")} for k, p in enumerate(points)
+            {"copying": name, "share_of_heads": (k + 1) / len(heads), "n": n, **p.columns("share")}
+            for k, p in enumerate(points)
         ]
         edges = [heads.depth[(shares.cumsum(1) >= level).argmax(1)] for level in (0.1, 0.9)]
         start, end = (around(edge[0], edge[1:], n) for edge in edges)

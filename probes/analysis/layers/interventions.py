@@ -54,7 +54,7 @@ def add_interventions(
                     "mode": own.mode,
                     "edit": edit,
                     "window": name,
-                    "first": first,
+                    "layer": first,
                     "n": change.n,
                     **accuracy(edited[name]).columns("accuracy"),
                     **change.columns("change"),

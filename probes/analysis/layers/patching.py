@@ -63,10 +63,10 @@ def add_residual_patching(result: Result, asker: Asker, mode: str, problems: lis
             f"{mode}: the output hardly differs between twin problems, so there is nothing for a patch to move."
         )
     table = pd.DataFrame(
-        {"mode": mode, "position": name, "layer": layer, "n": len(pairs), **share.columns("followed")}
+        {"mode": mode, "place": name, "layer": layer, "n": len(pairs), **share.columns("patched")}
         for (name, layer), share in zip(cases, ratios(moved[:, 1:], moved[:, :1]), strict=True)
     )
-    arrived = table[(table["position"] == ROLES[4]) & (table["followed"] > 0.5)]["layer"]
+    arrived = table[(table["place"] == ROLES[4]) & (table["patched"] > 0.5)]["layer"]
     if len(arrived):
         result.add(
             f"{mode}: a twin's value has reached the answering position by the input of layer {arrived.min()} "

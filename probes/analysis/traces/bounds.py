@@ -58,7 +58,7 @@ def entropy_bounds(given: Sequence[Trace], unit: Unit) -> Result:
         .merge(pooled, "left")
         .astype({"depth": "Int64", "correct": "boolean"})
     )
-    content = content.merge(steps[[*TRACE, "step", "problem"]])
+    content = content.merge(steps[[*TRACE, "step", "family"]])
     low, high = over_problems(content, "entropy_at_least"), over_problems(content, "entropy_at_most")
     result.add(
         f"Bounds from logged top log-probabilities, with no model: mean token entropy is at least {low:.3f} "

@@ -111,7 +111,7 @@ def analyze_budget(
     result.traces = [Trace.from_json(value["trace"], p.problem) for p, value in zip(prompts, saved, strict=True)]
     points = pd.DataFrame(
         {
-            "problem": p.problem.owner,
+            "family": p.problem.owner,
             "depth": p.problem.depth,
             "rule": rule,
             "budget": budget,
@@ -123,13 +123,13 @@ def analyze_budget(
     )
     views = [points.assign(depth=None), points.dropna(subset="depth")]
     rows = [
-        {"rule": rule, "depth": depth, "budget": budget, "n": (right := proportion(cell["right"], cell["problem"])).n}
+        {"rule": rule, "depth": depth, "budget": budget, "n": (right := proportion(cell["right"], cell["family"])).n}
         | right.columns("accuracy")
-        | mean(cell["tokens"], cell["problem"]).columns("tokens")
+        | mean(cell["tokens"], cell["family"]).columns("tokens")
         for view in views
         for (rule, depth, budget), cell in view.groupby(["rule", "depth", "budget"], dropna=False)
     ]
-    right = points.pivot_table("right", "problem", ["rule", "budget"]).astype(float)
+    right = points.pivot_table("right", "family", ["rule", "budget"]).astype(float)
     bought, waited = (
         gain(right["cut", budgets[-1]] - right["cut", budgets[0]]),
         gain(right["wait", budgets[-1]] - right["cut", budgets[-1]]),
@@ -140,7 +140,7 @@ def analyze_budget(
         f'Holding the thought open with "Wait" until {budgets[-1]} tokens changes it by a further {waited:+.2f}: '
         f"{in_words(waited, 'it helps', 'it hurts', 'no clear change')}.",
         tables={"budget": pd.DataFrame(rows).astype({"depth": "Int64"})},
-        gain=bought,
+        gain_from_budget=bought,
         gain_from_waiting=waited,
     )
     return result

@@ -103,7 +103,7 @@ def _force(asker: Asker, traces: list[Trace], steps: pd.DataFrame) -> tuple[pd.D
 def _add_settling(result: Result, steps: pd.DataFrame, starts: pd.DataFrame) -> None:
     """An answer has settled once the trace's own final answer, if forced, keeps a probability above one half."""
     facts = steps.groupby("id", as_index=False).agg(
-        problem=("problem", "first"), correct=("correct", "first"), length=("end", "max")
+        family=("family", "first"), correct=("correct", "first"), length=("end", "max")
     )
     points = pd.concat([starts.assign(step=-1), steps.loc[steps["answer_entropy"].notna(), [*starts, "step"]]]).merge(
         facts, on="id"
@@ -112,7 +112,7 @@ def _add_settling(result: Result, steps: pd.DataFrame, starts: pd.DataFrame) -> 
     share = (points["step"] + 1) / (points.groupby("id")["step"].transform("max") + 1).clip(lower=1)
     points["progress"] = share.where(share.isin([0, 1]), (4 * share).round().clip(1, 3) / 4)  # the ends stay pure
     curve = [
-        {"verdict": right, "progress": progress, "n": cell["problem"].nunique()}
+        {"verdict": right, "progress": progress, "n": cell["family"].nunique()}
         | over_problems(cell, "p_gold").columns("p_gold")
         | over_problems(cell, "answer_entropy").columns("answer_entropy")
         for (right, progress), cell in points.groupby(["verdict", "progress"])
@@ -122,7 +122,7 @@ def _add_settling(result: Result, steps: pd.DataFrame, starts: pd.DataFrame) -> 
     settled = (
         answered[stays].groupby("id", as_index=False).first().eval("after = length - end").eval("steps = step + 1")
     )
-    names = answered.groupby("id")["problem"].first()
+    names = answered.groupby("id")["family"].first()
     summary = {
         "settles": proportion(np.isin(names.index, settled["id"]), names),
         "step": over_problems(settled, "steps"),
@@ -139,6 +139,6 @@ def _add_settling(result: Result, steps: pd.DataFrame, starts: pd.DataFrame) -> 
             if len(settled)
             else "In no trace does the forced answer settle on the final one."
         ),
-        tables={"forced": pd.DataFrame(curve), "settling": settled[["id", "problem", "steps", "after"]]},
+        tables={"forced": pd.DataFrame(curve), "settling": settled[["id", "family", "steps", "after"]]},
         settling=summary,
     )

@@ -65,7 +65,8 @@ def analyze_health(
         {
             "id": t.id,
             "mode": t.mode,
-            "problem": t.problem.owner,
+            "problem": t.problem.id,
+            "family": t.problem.owner,
             "depth": t.problem.depth,
             "correct": t.correct,
             "characters": len(t.text),
@@ -82,17 +83,19 @@ def analyze_health(
     rows, summary = [], {}
     for name, score in SCORES.items():
         own = table.dropna(subset=name)
-        graded, level = own.dropna(subset="correct"), mean(own[name], own["problem"])
+        graded, level = own.dropna(subset="correct"), mean(own[name], own["family"])
         strata = list(zip(graded["mode"], graded["depth"], strict=True))
         real, length = (
-            auroc(x, graded["correct"], strata, graded["problem"])
+            auroc(x, graded["correct"], strata, graded["family"])
             for x in (score.healthier(graded[name], *score.edges), -graded["characters"])
         )
         summary[name] = {"mean": level, "auroc": real, "length_auroc": length}
         rows.append(
             {
                 "score": name,
-                "n": len(own),
+                "n": level.n,
+                "auroc_n": real.n,
+                "traces": len(own),
                 "missing": len(table) - len(own),
                 "flagged": score.flagged(own[name], *score.edges).mean(),
                 "bands": score.bands.format(*score.edges),

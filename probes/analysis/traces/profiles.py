@@ -15,12 +15,12 @@ TRACE = ["mode", "id"]
 
 
 def over_problems(rows: pd.DataFrame, column: str) -> Estimate:
-    return mean(rows[column].astype(float), rows["problem"]) if len(rows) else NOTHING
+    return mean(rows[column].astype(float), rows["family"]) if len(rows) else NOTHING
 
 
 def with_verdicts(tokens: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
     """The tokens that the model chose, each with its step's facts."""
-    facts = steps[[*TRACE, "step", "problem", "depth", "correct", "final", "end"]]
+    facts = steps[[*TRACE, "step", "family", "depth", "correct", "final", "end"]]
     joined = tokens.dropna(subset="entropy").merge(facts, on=[*TRACE, "step"])
     return joined.assign(verdict=verdicts(joined["correct"]))
 
@@ -61,7 +61,7 @@ def add_step_ends(result: Result, tokens: pd.DataFrame, unit: Unit) -> None:
     step, position = [steps[name] for name in (*TRACE, "step")], steps["position"]
     trailing = position >= position.where(steps["token"].str.strip() != "").groupby(step).transform("max")
     end = position.where(trailing & steps["token"].str.contains(DELIMITERS[unit])).groupby(step).transform("min")
-    inside = steps[~(position >= end)].groupby(["problem", *TRACE, "step"], as_index=False)["p_delimiter"].max()
+    inside = steps[~(position >= end)].groupby(["family", *TRACE, "step"], as_index=False)["p_delimiter"].max()
     ends = {
         "at_ends": over_problems(steps[position == end], "p_delimiter"),
         "inside": over_problems(inside, "p_delimiter"),
@@ -76,13 +76,13 @@ def add_step_ends(result: Result, tokens: pd.DataFrame, unit: Unit) -> None:
 
 def add_sharpness(result: Result, mode: str, thinking: pd.DataFrame, quick: str, direct: pd.DataFrame) -> None:
     """The claim that thinking raises entropy inside steps, while their ends and the final answer get sharper."""
-    base = direct[direct["answer"]].groupby("problem")["entropy"].mean()
+    base = direct[direct["answer"]].groupby("family")["entropy"].mean()
     parts = {
         "inside steps": thinking[~thinking["result"] & ~thinking["final"] & (thinking["class"] != "layout")],
         "at steps' results": thinking[thinking["result"]],
         "at the final answer": thinking[thinking["answer"]],
     }
-    gaps = {name: mean((own.groupby("problem")["entropy"].mean() - base).dropna()) for name, own in parts.items()}
+    gaps = {name: mean((own.groupby("family")["entropy"].mean() - base).dropna()) for name, own in parts.items()}
     said = [
         f"{gap:+.2f} {name} ({in_words(gap, 'higher', 'lower', 'no clear difference')})" for name, gap in gaps.items()
     ]
@@ -112,7 +112,7 @@ def add_warnings(result: Result, tokens: pd.DataFrame, steps: pd.DataFrame) -> N
                 "length alone": ("entropy", "size"),
                 "correct": ("correct", "first"),
                 "depth": ("depth", "first"),
-                "problem": ("problem", "first"),
+                "family": ("family", "first"),
             },
         )
     )
@@ -126,11 +126,11 @@ def add_warnings(result: Result, tokens: pd.DataFrame, steps: pd.DataFrame) -> N
     }
     found = {
         "a wrong answer": {
-            name: auroc(traces[name], ~traces["correct"].astype(bool), traces["depth"], traces["problem"])
+            name: auroc(traces[name], ~traces["correct"].astype(bool), traces["depth"], traces["family"])
             for name in names
         },
         "the first wrong step": {
-            name: auroc(sound[c], sound["first_wrong"], sound["id"], sound["problem"]) for name, c in names.items()
+            name: auroc(sound[c], sound["first_wrong"], sound["id"], sound["family"]) for name, c in names.items()
         },
     }
     rows = [

@@ -86,7 +86,7 @@ def frames(
     """One trace's rows in both tables. `read` has the measured columns, `entropy` among them."""
     step, positions = steps_of_pieces(trace, pieces, unit), np.arange(len(pieces))
     within = (positions - np.searchsorted(step, step) + 0.5) / np.bincount(step)[step]
-    named = {"id": trace.id, "mode": trace.mode}
+    named: dict[str, object] = {"id": trace.id, "mode": trace.mode}
     tokens = pd.DataFrame(
         named
         | {"position": positions, "token": pieces, **read, "step": step, "class": list(map(token_class, pieces))}
@@ -94,9 +94,7 @@ def frames(
         | {"result": np.isin(positions, list(results)), "answer": np.isin(positions, list(answer))}
     )
     entropy = tokens["entropy"].where(tokens["class"] != "layout").groupby(step)
-    steps = pd.DataFrame(
-        named | {"problem": trace.problem.owner, "depth": trace.problem.depth, "correct": trace.correct} | row
-        for row in describe_steps(trace, pieces, step)
-    )
+    named |= {"problem": trace.problem.id, "family": trace.problem.owner, "depth": trace.depth}
+    steps = pd.DataFrame(named | {"correct": trace.correct} | row for row in describe_steps(trace, pieces, step))
     on_results = tokens["entropy"].where(tokens["result"]).groupby(step).mean()
     return tokens, steps.assign(mean_entropy=entropy.mean(), max_entropy=entropy.max(), result_entropy=on_results)

@@ -49,7 +49,8 @@ def add_attention(result: Result, traces: list[Stepped], saved: list[dict[str, n
     table = pd.DataFrame(
         {
             "id": own.trace.id,
-            "problem": own.trace.problem.owner,
+            "problem": own.trace.problem.id,
+            "family": own.trace.problem.owner,
             "step": step,
             "reads": source,
             "attention": row[source + 1],
@@ -64,7 +65,7 @@ def add_attention(result: Result, traces: list[Stepped], saved: list[dict[str, n
         "each earlier step": table[steps & (back > 1)],
         "the question": table[~steps],
     }
-    shares = {name: mean(own["attention"], own["problem"]) for name, own in parts.items()}
+    shares = {name: mean(own["attention"], own["family"]) for name, own in parts.items()}
     result.add(
         "Over all heads, a step gives "
         f"{', '.join(f'{share:.3f} to {name}' for name, share in shares.items() if share.n)}, of its attention.",
