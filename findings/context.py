@@ -7,7 +7,7 @@ from . import ledger
 
 
 class Context(NamedTuple):
-    """Of the first run that a claim rests on."""
+    """Of one run: for a claim, the first that it rests on."""
 
     figure: str = ""
     quoted: str = ""
@@ -62,7 +62,9 @@ CONTEXT: dict[Callable[..., list[ledger.Part]], Context] = {
         "mend an operand that was copied wrongly, so `tools` gains nothing.",
     ),
     ledger.health: Context(
-        quoted="^PS2R|^exact agreement", remark="Two more scores of the model's own traces, outside the rule:"
+        quoted="^PS2R|^exact agreement",
+        remark="The rule takes each bar as exact, but that of CDR and MCI is itself measured on these few traces, so "
+        "their verdicts are weak. Two more scores of the model's own traces, outside the rule:",
     ),
     ledger.routing: Context(remark="Only one-step problems can skip the steps, and their steps are the cheapest."),
 }
@@ -73,9 +75,16 @@ OTHER_MODELS = (
 )
 WARNINGS = "shortcut solver|token cap|no one limit"
 ASIDES = {
-    "distractor": ("With a distractor chain", "Accuracy by depth|gains"),
-    "wordings": ("Other wordings", "wordings"),
-    "entropy-gsm8k": ("Entropy as a warning, on GSM8K's labelled solutions", "AUROC|scored by"),
-    "faithfulness": ("Whether the answer rests on the steps", "."),
+    "distractor": (
+        "With a distractor chain",
+        Context(
+            quoted="Accuracy by depth|gains",
+            remark="This run was added after the others. With a second chain interleaved, the model mostly goes on "
+            "from the latest number, whichever chain it belongs to. Its steps hold where that is the right one.",
+        ),
+    ),
+    "wordings": ("Other wordings", Context(quoted="wordings")),
+    "entropy-gsm8k": ("Entropy as a warning, on GSM8K's labelled solutions", Context(quoted="AUROC|scored by")),
+    "faithfulness": ("Whether the answer rests on the steps", Context(quoted=".")),
 }
-"""Runs that no claim rests on: a heading, and a pattern that picks which of the run's own findings to quote."""
+"""Runs that no claim rests on, each with its heading."""

@@ -12,7 +12,7 @@ from probes.experiments.comparison import compare
 from probes.report.page import PLOTS, write_comparison, write_report
 from probes.runs.run import Run
 
-from .context import ASIDES, CONTEXT, OTHER_MODELS, WARNINGS
+from .context import ASIDES, CONTEXT, OTHER_MODELS, WARNINGS, Context
 from .ledger import CLAIMS, Claim, Part, at, verdict
 from .plan import command
 
@@ -56,7 +56,10 @@ def _claim(claim: Claim, parts: list[Part], run: Run) -> Iterator[str]:
     yield "| Part | Measured | n | Bar | Floor | Verdict |\n|---|---|---|---|---|---|"
     for p in parts:
         yield f"| {p.what} | {measured(p)} | {p.found.n} | {p.bar:g} | {p.bar + p.slack:g} | {p.verdict} |"
-    context = CONTEXT[claim.parts]
+    yield from _beside(CONTEXT[claim.parts], run)
+
+
+def _beside(context: Context, run: Run) -> Iterator[str]:
     yield from [f"\n{context.remark}"] if context.remark else ()
     yield from ["", *(f"- {said}" for said in _quoted(run, context.quoted))] if context.quoted else ()
     yield from [_figure(context.figure)] if context.figure else ()
@@ -103,15 +106,16 @@ def _models(runs: dict[str, Run]) -> Iterator[str]:
         found = at(gsm8k, "depth", "accuracy", "think")
         yield (
             f"\nOn {found.n} GSM8K problems, after {gsm8k.config['asking']['examples']} worked examples of our own, "
-            f"SmolLM2-1.7B scores {found}. Its model card gives {MODEL_CARD}."
+            f"SmolLM2-1.7B scores {found}. Its model card gives {MODEL_CARD}, on the whole test set and with another "
+            "prompt. Ours is the package's default, and we did not look for a better one."
         )
 
 
 def text(runs: dict[str, Run]) -> str:
     lines = [OPENING, *_ledger(runs), *(_models(runs) if _curves(runs) else ())]
-    for name, (heading, about) in ASIDES.items():
+    for name, (heading, context) in ASIDES.items():
         if name in runs:
-            lines += [f"\n## {heading}\n", *(f"- {said}" for said in _quoted(runs[name], about))]
+            lines += [f"\n## {heading}", *_beside(context, runs[name])]
     lines += ["\n## The runs\n", *(f"- {name}: `{command(name)}`" for name in runs)]
     return "\n".join(lines) + "\n"
 

@@ -146,8 +146,8 @@ def _sentence(mode: str, limit: Limit, traces: list[Trace]) -> str:
             said += f" by interpolation (no depth between {limit.held} and {failed} was tested)"
     elif limit.status == BEYOND:
         said = f"holds through depth {last}, the deepest tested"
-        said += f" (the limit's interval reaches {low})" if low != high else ""
+        said += f" (though the interval allows a limit of {low})" if low != high else ""
     else:
         said = f"fails at depth {first}, the first tested"
-        said += f" (the limit's interval reaches {high})" if low != high else ""
+        said += f" (though the interval allows a limit of {high})" if low != high else ""
     return f"{mode} {said}, n={limit.depth.n}. Accuracy by depth: {curve}."
