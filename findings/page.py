@@ -106,8 +106,8 @@ def _models(runs: dict[str, Run]) -> Iterator[str]:
         found = at(gsm8k, "depth", "accuracy", "think")
         yield (
             f"\nOn {found.n} GSM8K problems, after {gsm8k.config['asking']['examples']} worked examples of our own, "
-            f"SmolLM2-1.7B scores {found}. Its model card gives {MODEL_CARD}, on the whole test set and with another "
-            "prompt. Ours is the package's default, and we did not look for a better one."
+            f"SmolLM2-1.7B scores {found}. Its model card gives {MODEL_CARD}, from lighteval with five examples. "
+            "Our prompt is the package's default, and we did not look for a better one."
         )
 
 
