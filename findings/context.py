@@ -79,8 +79,8 @@ ASIDES = {
         "With a distractor chain",
         Context(
             quoted="Accuracy by depth|gains",
-            remark="This run was added after the others. With a second chain interleaved, the model mostly goes on "
-            "from the latest number, whichever chain it belongs to. Its steps hold where that is the right one.",
+            remark="This run was added after the others. With a second chain interleaved, the model often copies the "
+            "wrong operand, and it answers with the last line's value whichever variable was asked for.",
         ),
     ),
     "wordings": ("Other wordings", Context(quoted="wordings")),
