@@ -64,7 +64,8 @@ CONTEXT: dict[Callable[..., list[ledger.Part]], Context] = {
     ledger.health: Context(
         quoted="^PS2R|^exact agreement",
         remark="The rule takes each bar as exact, but that of CDR and MCI is itself measured on these few traces, so "
-        "their verdicts are weak. Two more scores of the model's own traces, outside the rule:",
+        "their verdicts are weak. CDR is a ratio of timings, and moves from one run to the next. Two more scores of "
+        "the model's own traces, outside the rule:",
     ),
     ledger.routing: Context(remark="Only one-step problems can skip the steps, and their steps are the cheapest."),
 }

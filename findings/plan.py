@@ -1,4 +1,4 @@
-"""The reference runs. Together they take two to four hours on two cores."""
+"""The reference runs. Together they take a few hours on two cores."""
 
 import shlex
 
