@@ -133,6 +133,10 @@ def test_a_router_saves_tokens_only_if_its_signal_tells(telling):
     for name in ("confidence", "probe"):
         assert routers[name]["accuracy"]["value"] > 0.8
         assert (routers[name]["tokens"]["value"] < 0.8 * routers["always think"]["tokens"]["value"]) == telling
+    share, whole = routers["depth"]["share_of_tokens"], routers["always think"]
+    assert share["value"] == pytest.approx(routers["depth"]["tokens"]["value"] / whole["tokens"]["value"])
+    assert share["low"] < share["value"] < share["high"] < 1
+    assert (whole["share_of_tokens"]["low"], whole["share_of_tokens"]["high"]) == (1, 1)
 
 
 @pytest.mark.parametrize("cliff", [0, 1, 5, 23, 99])

@@ -12,7 +12,7 @@ from ...engine.instruments import Reader
 from ...engine.replay import replay
 from ...modes.asker import Asker
 from ...records import Result, Trace
-from ...stats.intervals import gain, mean, pool, proportion
+from ...stats.intervals import gain, mean, pool, proportion, ratios
 from ..common import FEWEST, held_out, identity, owners
 from ..layout import Layout
 from ..readers import token_logprob
@@ -90,15 +90,21 @@ def add_routing(result: Result, quick: list[Trace], slow: list[Trace], signals: 
         )
         if chosen:
             lost = gain(pool((won - right[:, 1])[test], groups[test]))
-            summary[router] = {"threshold": threshold, "accuracy": score, "tokens": tokens, "against_thinking": lost}
+            (share,) = ratios(pool(spent[test, None], groups[test]), pool(cost[test, 1:], groups[test]))
+            summary[router] = {
+                "threshold": threshold,
+                "accuracy": score,
+                "tokens": tokens,
+                "against_thinking": lost,
+                "share_of_tokens": share,
+            }
             rule = (
                 f"Answer at once up to depth {bar:.0f}, think beyond it" if np.isfinite(bar) else "Think at every depth"
             )
             if router in doubts:
                 result.add(
                     f"{rule if router == 'depth' else f'Routing by {router}'}: held-out accuracy {score} "
-                    f"({lost:+.2f} against always thinking), for {tokens.value / cost[test, 1].mean():.0%} "
-                    "of its tokens."
+                    f"({lost:+.2f} against always thinking), for {share:.0%} of its tokens."
                 )
     return result.add(tables={"routing": pd.DataFrame(rows)}, routing=summary)
 
