@@ -164,11 +164,9 @@ def health(own: Run, gsm8k: Run) -> list[Part]:
 
 
 def routing(depth: Run) -> list[Part]:
-    tokens, whole = (at(depth, "depth", "routing", router, "tokens") for router in ("depth", "always think"))
-    share = Estimate(tokens.value / whole.value, tokens.low / whole.high, tokens.high / whole.low, tokens.n)
     return [
         Part("accuracy against always thinking", at(depth, "depth", "routing", "depth", "against_thinking"), -WORTH),
-        Part("share of its tokens saved", less(1, share), 0.5),
+        Part("share of its tokens saved", less(1, at(depth, "depth", "routing", "depth", "share_of_tokens")), 0.5),
     ]
 
 
