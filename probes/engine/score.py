@@ -16,9 +16,23 @@ from .hooks import Hooks
 from .model import Model
 
 Ids = tuple[int, ...]
-NO_MORE_DIGITS = -1
-"""As an answer's last id, it stands for every token that does not go on with a number. Without it, 18 would be
-credited with the probability of 180."""
+
+
+class Answer(NamedTuple):
+    ids: Ids
+    unless: Ids = ()
+    """Next tokens that would make it another answer. Without them, 18 would be credited with the probability of 180."""
+
+    @property
+    def stem(self) -> Ids:
+        """What the model must read to score it."""
+        return self.ids if self.unless else self.ids[:-1]
+
+    def logprob(self, index: int, line: Float[np.ndarray, "vocabulary"]) -> float:
+        """Of its token at `index`, or, just past its end, of stopping there."""
+        if index < len(self.ids):
+            return line[self.ids[index]]
+        return logsumexp(np.delete(line, [i for i in self.unless if i < len(line)]))
 
 
 class Branch(NamedTuple):
@@ -26,7 +40,7 @@ class Branch(NamedTuple):
     """How many of the trace's ids come first."""
     lead: Ids
     """Written after the cut, and not scored."""
-    answers: Sequence[Ids]
+    answers: Sequence[Answer]
     """Each is scored whole, after the lead."""
 
 
@@ -69,23 +83,17 @@ def score(
                     logprobs = unembed(model, residual[[token for *_, token in wanted]]).log_softmax(-1).cpu().numpy()
                     for (row, index, _), line in zip(wanted, logprobs, strict=True):
                         feed = now[row]
-                        ids = [branches[row][feed.branch].answers[a][index] for a in feed.answers]
-                        found[row][feed.branch][feed.answers] += [_logprob(model, line, token) for token in ids]
+                        answers = branches[row][feed.branch].answers
+                        found[row][feed.branch][feed.answers] += [answers[a].logprob(index, line) for a in feed.answers]
 
     in_batches(model, traces, spans, work)
     return found
-
-
-def _logprob(model: Model, line: Float[np.ndarray, "vocabulary"], token: int) -> float:
-    if token != NO_MORE_DIGITS:
-        return line[token]
-    return logsumexp(np.delete(line, [i for i in model.vocabulary.digit_ids if i < len(line)]))
 
 
 def _feeds(trace: Trace, branches: Sequence[Branch]) -> Iterator[_Feed]:
     """Latest cut first, so that each branch only overwrites what no later one needs."""
     for index, (cut, lead, answers) in sorted(enumerate(branches), key=lambda pair: -pair[1].cut):
         context = trace.ids[:cut] + lead
-        for stem in dict.fromkeys(answer[:-1] for answer in answers):
-            served = [a for a, answer in enumerate(answers) if answer[:-1] == stem]
+        for stem in dict.fromkeys(answer.stem for answer in answers):
+            served = [a for a, answer in enumerate(answers) if answer.stem == stem]
             yield _Feed(context + stem, index, len(context) - 1, served)

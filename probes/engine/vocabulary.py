@@ -60,11 +60,11 @@ class Vocabulary:
         return self.tokenizer.backend_tokenizer.decode_batch([[i] for i in range(len(self.tokenizer))], False)
 
     @cached_property
-    def digit_ids(self) -> list[int]:
+    def digit_ids(self) -> tuple[int, ...]:
         """The tokens that would go on with a number. Each is read after one, since alone it may lose its space."""
         one = list(self.encode("1"))
         texts = self.tokenizer.backend_tokenizer.decode_batch([[*one, i] for i in range(len(self.tokenizer))], False)
-        return [i for i, text in enumerate(texts) if re.match(r" ?1[.,/]?[0-9]", text)]
+        return tuple(i for i, text in enumerate(texts) if re.match(r" ?1[.,/]?[0-9]", text))
 
     def continuation(self, context: Sequence[int], text: str) -> tuple[int, ...]:
         """Ids that spell `text` after `context`, cut as the two would be together where that keeps the context."""

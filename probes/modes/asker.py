@@ -12,7 +12,7 @@ from ..engine.generate import Pen, Request, Turn, generate
 from ..engine.instruments import Edit
 from ..engine.model import Model
 from ..engine.sampling import Sampling
-from ..engine.score import NO_MORE_DIGITS
+from ..engine.score import Answer
 from ..records import ProbesError, Problem, Store, Trace, checked, digest
 from .asking import Asking
 from .prompts import Prompt, finish, make_prompt
@@ -103,10 +103,17 @@ class Asker:
         wordings = self.mode(trace.mode).wordings_in(trace.problem.language)
         return wordings[trace.wording % len(wordings)]
 
-    def answer_ids(self, trace: Trace, context: Sequence[int], answer: str) -> tuple[int, ...]:
-        """What to score for this answer after `context`. In a closed set, to begin an answer is to choose it."""
-        ids = self.model.vocabulary.continuation(context, self.wording(trace).gap + answer)
-        return (*ids, NO_MORE_DIGITS) if answer[-1].isdigit() and not trace.problem.choices else ids
+    def to_score(self, trace: Trace, context: Sequence[int], answer: str) -> Answer:
+        """This answer after `context`. In a closed set, to begin an answer is to choose it, unless a longer one of the
+        set begins the same way."""
+        vocabulary, choices = self.model.vocabulary, trace.problem.choices
+        stated = self.wording(trace).gap + answer
+        ids = vocabulary.continuation(context, stated)
+        if not choices:
+            return Answer(ids, vocabulary.digit_ids if answer[-1].isdigit() else ())
+        rests = [choice[len(answer) :] for choice in choices if choice.lower().startswith(answer.lower())]
+        longer = [vocabulary.continuation(context, stated + rest) for rest in rests if rest]
+        return Answer(ids, tuple(other[len(ids)] for other in longer if other[len(ids) :] and other[: len(ids)] == ids))
 
     def each(
         self, stage: str, items: Sequence[T], key: Callable[[T], Any], work: Callable[[list[T]], Any], size: int = 0

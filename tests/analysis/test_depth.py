@@ -83,6 +83,20 @@ def test_the_gold_answer_s_log_probability_equals_transformers():
     assert (row["gold_logprob"], row["margin"]) == pytest.approx((plain("6 * 7?", " 42"), np.mean(margins)), abs=1e-3)
 
 
+@pytest.mark.parametrize(("gold", "longer"), [("1", "12"), ("true", "true in part")])
+def test_a_label_is_not_credited_with_a_longer_label_that_it_begins(gold, longer):
+    model = tiny.model("llama")
+
+    def measured(*choices):
+        result = analyze_depth(model, [Problem("So?", gold, 1, choices=choices)], modes=["direct"], wordings=1)
+        return result.traces[0].prompt_ids, result.tables["depth"]["gold_logprob"].item()
+
+    (prompt, alone), (_, beside) = measured(gold, "none"), measured(gold, longer, "none")
+    ids, more = (model.vocabulary.encode("".join(model.vocabulary.pieces(prompt)) + " " + x) for x in (gold, longer))
+    goes_on = tiny.logits(model.hf, ids).softmax(-1)[-1, more[len(ids)]]
+    assert 1 - np.exp(beside - alone) == pytest.approx(float(goes_on), rel=0.05)
+
+
 def test_a_model_that_takes_a_shortcut_is_called_out():
     problems = make_problems("binding", depths=[3], n=30, distractors=0)
     result = analyze_depth(tiny.model("llama"), answering("direct", lambda p: p.question[4], problems), asking=BRIEF)

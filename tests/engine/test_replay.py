@@ -12,7 +12,7 @@ from probes.engine.forward import unembed
 from probes.engine.hooks import Hooks
 from probes.engine.instruments import Edit, Reader
 from probes.engine.replay import attribute, replay, sweep
-from probes.engine.score import Branch, score
+from probes.engine.score import Answer, Branch, score
 from probes.records import ProbesError
 
 EVERY = [*tiny.PACKED, *tiny.OTHERS]
@@ -126,15 +126,16 @@ def test_gradients_predict_a_small_real_edit(kind):
 @pytest.mark.parametrize("kind", [*tiny.PACKED, "gptj", "qwen3_5_text"])
 def test_branches_equal_running_each_prefix(kind):
     model, traces = replace(tiny.model(kind), chunk=16), tiny.traces()
-    answers = [(5,), (6, 7), (6, 8), (9, 1, 2)]
+    answers = [Answer((5,)), Answer((6,), (7, 8)), Answer((6, 7)), Answer((6, 8)), Answer((9, 1, 2))]
     branches = [
         [Branch(cut, (3, 4)[: cut % 3], answers) for cut in range(len(t.prompt_ids), len(t.ids), 5)] for t in traces
     ]
     for trace, own, found in zip(traces, branches, score(model, traces, branches), strict=True):
         for (cut, lead, _), got in zip(own, found, strict=True):
-            for answer, value in zip(answers, got, strict=True):
-                logprobs = tiny.logits(model.hf, trace.ids[:cut] + lead + answer[:-1]).log_softmax(-1)[-len(answer) :]
-                assert value == pytest.approx(float(logprobs[range(len(answer)), answer].sum()), abs=1e-3)
+            for (ids, unless), value in zip(answers, got, strict=True):
+                logprobs = tiny.logits(model.hf, trace.ids[:cut] + lead + ids).log_softmax(-1)[-len(ids) - 1 :]
+                stops = (1 - logprobs[-1, list(unless)].exp().sum()).log()
+                assert value == pytest.approx(float(logprobs[range(len(ids)), ids].sum() + stops), abs=1e-3)
 
 
 def test_the_shared_prefix_is_computed_once_and_nothing_is_left_on_the_model():

@@ -32,7 +32,7 @@ def answer_logprobs(asker: Asker, traces: list[Trace]) -> Float[np.ndarray, "tra
         problems, found = [problem for problem in (trace.problem, trace.problem.twin) if problem], []
         for asked in [trace, *(asker.prompt(trace.mode, twin).trace for twin in problems[1:])]:
             asked = replace(asked, output_ids=trace.output_ids[: len(trace.forced)])
-            answers = [asker.answer_ids(trace, asked.ids, problem.answer) for problem in problems]
+            answers = [asker.to_score(trace, asked.ids, problem.answer) for problem in problems]
             found.append((asked, Branch(len(asked.ids), (), answers)))
         return found
 

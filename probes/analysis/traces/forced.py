@@ -72,7 +72,7 @@ def forced_answers(
         start, end = trace.answer_span or (0, 0)
         own = trace.text[len(trace.text[:start].rstrip("$€£¥*")) : end]  # as the trace spells it
         answers = (problem.answer or "?", own or "?", *problem.choices)
-        return Branch(cut, lead, [asker.answer_ids(trace, trace.ids[:cut] + lead, answer) for answer in answers])
+        return Branch(cut, lead, [asker.to_score(trace, trace.ids[:cut] + lead, answer) for answer in answers])
 
     def work(unit: list[Trace]) -> list[dict[str, np.ndarray]]:
         scored = score(asker.model, unit, [[branch(trace, kept) for kept in cuts[trace.id]] for trace in unit])
