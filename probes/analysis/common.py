@@ -42,7 +42,8 @@ def owners(traces: Iterable[Trace]) -> list[str]:
 def identity(trace: Trace) -> Any:
     """What a reading of a trace depends on, for keys of the store. Two modes may give the same ids, split at
     another place."""
-    return trace.prompt_ids, trace.output_ids, trace.start, trace.answer_span, trace.problem.answer
+    problem = trace.problem
+    return trace.prompt_ids, trace.output_ids, trace.start, trace.answer_span, problem.answer, problem.choices
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -36,7 +36,7 @@ from probes.analysis.traces.steps import steps_of_pieces
 from probes.analysis.traces.tokens import read_tokens
 from probes.engine.adopt import adopt
 from probes.modes.asker import Asker
-from probes.records import Result, Trace
+from probes.records import Result, Store, Trace
 from probes.text.algebra import contradictions
 from probes.text.soundness import bad_citation, completeness, unfounded
 
@@ -111,6 +111,16 @@ def test_a_forced_number_is_not_credited_with_the_longer_ones_that_it_begins(rea
     trace = Trace(problem, "a", text="Tom has 180 apples.\nAnswer: 180", answer="180", answer_span=(28, 31))
     step = analyze_entropy(real, [trace]).tables["steps"].iloc[0]
     assert step["p_gold"] < 0.1 * step["p_final"]
+
+
+def test_saved_readings_are_not_reused_for_another_set_of_labels():
+    model, store = tiny.model("llama"), Store()
+
+    def measured(choices, store):
+        trace = Trace(Problem("So?", "a", id="q", choices=choices), "given", text="It is so.\nAnswer: a", answer="a")
+        return analyze_entropy(model, [trace], store=store).tables["steps"]["answer_entropy"].iloc[0]
+
+    assert measured(("a", "b"), store) != measured(("a", "b", "c"), store) == measured(("a", "b", "c"), Store())
 
 
 def test_a_forced_answer_closes_an_open_thought():

@@ -88,5 +88,5 @@ def forced_answers(
             found.append({"forced": values})
         return found
 
-    key = lambda trace: (identity(trace), trace.problem.choices, cuts[trace.id], asker.asking.seed)  # noqa: E731
+    key = lambda trace: (identity(trace), cuts[trace.id], asker.asking.seed)  # noqa: E731
     return [saved["forced"] for saved in asker.each("Forcing answers", traces, key, work, size=16)]
