@@ -33,7 +33,7 @@ def _replay_once(job: Job) -> None:
 
     requests = []
     for analysis, options in _PARTS.items():
-        asker = analysis.asker(job.model, job.items, job.asking, job.folder)
+        asker = analysis.asker(job.model, job.items, job.asking, job.folder, job.supply)
         with suppress(AwaitsMerge):
             requests += analysis.requests(asker, job.shared.modes, **options)
     read(asker, "Taking readings", requests)

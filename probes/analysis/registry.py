@@ -19,6 +19,7 @@ from probes.records import ProbesError, Readings, Result, Store, digest
 from probes.records.code import code_in, our_code
 from probes.records.errors import explained
 from probes.records.result import plain
+from probes.tasks.supply import Supply
 
 from .common import example_of, in_modes
 from .conditions import UNEDITED
@@ -46,6 +47,9 @@ class Analysis:
     - `measure.py`: `measure(asker, modes, options)` runs the model, and returns `Readings`.
     - `conclude.py`: `conclude(readings)` returns a frozen dataclass of estimates and tables.
     - `report.py`: `sentences(found)` says what that means, and `FIGURES` draw it.
+
+    One that answers a question also has `QUESTION` and `answer(found)` in its `report.py`. One that sizes its own work
+    has a `plan.py`, whose `stages(asker, modes, options, pilot)` runs any pilot of its own and lists what is to come.
 
     Each is imported only when it is used, so concluding and reporting never import torch.
     """
@@ -89,16 +93,17 @@ class Analysis:
         modes: Sequence[str] | None = None,
         asking: Asking | None = None,
         store: Store | None = None,
+        supply: Supply | None = None,
         **options: Any,
     ) -> Readings:
-        """Check the arguments, and take the readings."""
+        """Check the arguments, and take the readings. A job gives the `supply` of its problems."""
         with explained(f"analyze_{self.name}"):
             asking = _checked_asking(problems=problems, modes=modes, asking=asking, store=store)
         chosen = self.options(**options)
         if model is None and not self.needs_model:
             readings = self.stage("measure").measure_without_model(in_modes(problems, modes), chosen)
         else:
-            asker = self.asker(model, problems, asking, store)
+            asker = self.asker(model, problems, asking, store, supply)
             readings = self.stage("measure").measure(asker, modes, chosen)
             readings.traces = readings.traces or list(asker.made.values())
             asker.store.pool()
@@ -117,14 +122,21 @@ class Analysis:
         declare = getattr(self.stage("measure"), "requests", None)
         return declare(asker, modes, self.options(**options)) if declare else []
 
-    def asker(self, model: Model | None, problems: Sequence[Any], asking: Asking | None, store: Store | None) -> Asker:
+    def asker(
+        self,
+        model: Model | None,
+        problems: Sequence[Any],
+        asking: Asking | None,
+        store: Store | None,
+        supply: Supply | None = None,
+    ) -> Asker:
         """What `measure.py` is handed. Its work is saved under this analysis's stamp."""
         from probes.engine.model.model import Model
         from probes.modes.asker import Asker
 
         if not isinstance(model, Model):
             raise ProbesError(f"analyze_{self.name}: model cannot be {model!r:.80}. Give what load_model returns.")
-        return Asker(model, problems, asking, store, stamp=self.stamp)
+        return Asker(model, problems, asking, store, stamp=self.stamp, supply=supply)
 
     def regrade(self, readings: Readings) -> bool:
         """Bring readings in line with their traces' new grades, with no model, and say whether that could be done.
@@ -140,7 +152,11 @@ class Analysis:
         """Conclude, and derive from the typed result the sentences, summary and tables that users see."""
         found = self.conclude(readings)
         summary = summary_of(found)
-        findings = [*provenance(readings.facts, summary), *self.stage("report").sentences(found)]
+        report = self.stage("report")
+        if hasattr(report, "answer"):
+            stated = report.answer(found)._asdict()
+            summary["answer"] = plain({key: value for key, value in stated.items() if value is not None})
+        findings = [*provenance(readings.facts, summary), *report.sentences(found)]
         return Result(self.name, findings, summary, tables_of(found), readings.traces, readings, self.stamp)
 
     def typed(self, result: Result) -> Any:
@@ -169,7 +185,7 @@ class Analysis:
         def analyze(model: Model | None, problems: Sequence[Any], **settings: Any) -> Result:
             return self(model, problems, **settings)
 
-        *shared, _ = inspect.signature(self.measure).parameters.values()
+        *shared, _supply, _options = inspect.signature(self.measure).parameters.values()
         shared.append(inspect.signature(self.__call__).parameters["conditions"])
         options = inspect.signature(self.options).parameters.values()
         bare = [parameter.replace(annotation=parameter.empty) for parameter in (*shared, *options)]

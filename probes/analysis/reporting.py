@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -53,7 +53,20 @@ class Headline(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What a reader came for, in one plain sentence that says how sure it is."""
+    """What `answer(found)` in a `report.py` says to its `QUESTION`. It is the summary's `answer`."""
+
+    text: str
+    """Two sentences at most, in plain words. An open answer says what is missing."""
+    status: Literal["answered", "open"]
+    """It follows from a verdict of `conclude.py`, whose rule is fixed beforehand. A clear "no" is answered."""
+    named: list[Any] | None = None
+    """The heads or layers that the text is about. It is empty where none is shown to matter."""
+    grow: dict[str, Any] | None = None
+    """For an open answer, the settings under which this run would get what it lacks. An `n` is a factor on its own."""
+
+
+class Takeaway(NamedTuple):
+    """A line of a run's summary: a question, and what the run says to it."""
 
     question: str
     sentence: str

@@ -17,6 +17,7 @@ from probes.records.errors import resolve
 from probes.runs.folder import RunFolder
 from probes.runs.run import Run, load_run
 from probes.runs.settings import difference, flatten
+from probes.tasks.supply import Supply
 from probes.tasks.task import Generated, choose
 from probes.text.verdicts import changed_verdicts, regraded
 
@@ -55,6 +56,14 @@ class Job:
     def task(self) -> Any:
         """What makes the problems."""
         return resolve(self.config["task"]["code"])(**{k: v for k, v in self.config["task"].items() if k != "code"})
+
+    @cached_property
+    def supply(self) -> Supply:
+        """For an analysis that asks problems of its own."""
+        keys = self.shared
+        task = self.task if not keys.traces and isinstance(self.task, Generated) else None
+        depths = None if keys.depths == "auto" else keys.depths
+        return Supply(task, keys.n, depths, keys.shard, keys.num_shards)
 
     @cached_property
     def model(self) -> "Model":
@@ -200,7 +209,7 @@ class Job:
             return analysis(model, items, conditions=self.config["conditions"], **shared, **options)
         author = self._source and self._source.info.get("model")
         server = self._server_of(author, model) if model and author else None
-        readings = analysis.measure(model, items, **shared, **options)
+        readings = analysis.measure(model, items, supply=self.supply, **shared, **options)
 
         if server:
             readings.facts["server"] = server

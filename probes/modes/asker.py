@@ -18,6 +18,7 @@ from probes.engine.remote.writing import check_sampling
 from probes.engine.runtime.score import Candidate
 from probes.records import ProbesError, Problem, Store, Trace, checked, digest
 from probes.records.trace import common_edits
+from probes.tasks.supply import Supply
 
 from .asking import Asking
 from .makers import advice_for
@@ -64,9 +65,16 @@ class Writer:
 
 class Asker:
     def __init__(
-        self, model: Model, items: Items, asking: Asking | None = None, store: Store | None = None, stamp: Any = None
+        self,
+        model: Model,
+        items: Items,
+        asking: Asking | None = None,
+        store: Store | None = None,
+        stamp: Any = None,
+        supply: Supply | None = None,
     ) -> None:
         self.model = model
+        self.supply = supply or Supply()
         self.asking = asking or Asking()
         self.store = store or Store()
         self.stamp = stamp or self.store.code

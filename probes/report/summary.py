@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from probes.analysis.common import grouped
 from probes.analysis.registry import from_report
-from probes.analysis.reporting import Answer, Caution
+from probes.analysis.reporting import Caution, Takeaway
 from probes.records import Result
 from probes.runs.growth import can_grow_by
 from probes.runs.run import Run
@@ -26,14 +26,16 @@ class Alert(NamedTuple):
 
 class Summary(NamedTuple):
     setting: str
-    answers: list[Answer]
+    answers: list[Takeaway]
     warnings: list[Alert]
 
 
-def answers_of(result: Result) -> list[Answer]:
+def answers_of(result: Result) -> list[Takeaway]:
     """An analysis that gives none is summed up by its first finding."""
-    answers = list(from_report(result.name, "answers", _nothing)(result))
-    return answers or [Answer(f"{result.name.capitalize()}:", finding) for finding in result.findings[:1]]
+    if "answer" in result.summary:
+        return [Takeaway(from_report(result.name, "QUESTION", ""), result.summary["answer"]["text"])]
+    answers = list(from_report(result.name, "takeaways", _nothing)(result))
+    return answers or [Takeaway(f"{result.name.capitalize()}:", finding) for finding in result.findings[:1]]
 
 
 def summary_of(run: Run, finishing: bool = False) -> Summary:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Headline, plot
+from probes.analysis.reporting import Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import curves, legend, looks, panels_by
 from probes.records import Result
@@ -14,16 +14,16 @@ from . import ANALYSIS
 from .conclude import Budget
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """One for a longer thought, and one for waiting."""
     found = ANALYSIS.typed(result)
     bought = found.gain_from_budget
     verdict = in_words(bought, "it does", "it costs accuracy", "no clear change")
     said = f"From the smallest budget to the largest, accuracy changes by {bought:+.2f}: {verdict}."
-    yield Answer("Does a longer thought buy accuracy?", said)
+    yield Takeaway("Does a longer thought buy accuracy?", said)
     waited = found.gain_from_waiting
     verdict = in_words(waited, "it does", "it hurts", "no clear change")
-    yield Answer('Does holding the thought open with "Wait" help?', f"Accuracy changes by {waited:+.2f}: {verdict}.")
+    yield Takeaway('Does holding the thought open with "Wait" help?', f"Accuracy changes by {waited:+.2f}: {verdict}.")
 
 
 def sentences(found: Budget) -> Iterator[str]:

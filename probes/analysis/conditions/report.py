@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from probes.analysis.registry import CONDITIONS
-from probes.analysis.reporting import Answer, Caution, Headline, plot
+from probes.analysis.reporting import Caution, Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import curves, legend, panels_by
 from probes.records import Result
@@ -18,13 +18,13 @@ _APART = 0.12
 """Steps of depth between the first condition's line and the last's."""
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """One for each condition, over all its modes."""
     for condition, by_mode in CONDITIONS.typed(result).change.items():
         changes = []
         for mode, change in by_mode.items():
             changes.append(f"{mode}'s by {change:+.2f} ({in_words(change, 'it helps', 'it hurts', 'not clearly')})")
-        yield Answer(f"What does {condition} do to accuracy?", f"It changes {', and '.join(changes)}.")
+        yield Takeaway(f"What does {condition} do to accuracy?", f"It changes {', and '.join(changes)}.")
 
 
 def cautions(result: Result) -> Iterator[Caution]:

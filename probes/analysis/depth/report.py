@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Caution, Headline, plot
+from probes.analysis.reporting import Caution, Headline, Takeaway, plot
 from probes.analysis.words import in_mode, in_words
 from probes.figures.style import GUIDE, count, curves, dots, legend, looks, panels
 from probes.records import Estimate, Result
@@ -44,7 +44,7 @@ _CAUSES = {
 }
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """Where each mode gives out, and whether the first one-pass mode does so for depth or length."""
     found = ANALYSIS.typed(result)
     depths = found.curves.depth_table["depth"].dropna().tolist()
@@ -59,9 +59,9 @@ def answers(result: Result) -> Iterator[Answer]:
     said = "; ".join(clauses)
     if found.curves.design == "length":
         said += "; here depth counts lines, since every problem is one step deep"
-    yield Answer("Where does the model give out?", f"{said[0].upper()}{said[1:]}.")
+    yield Takeaway("Where does the model give out?", f"{said[0].upper()}{said[1:]}.")
     for step_costs in list((found.causes.step_costs or {}).values())[:1]:
-        yield Answer("Is that depth, or mere length?", _cause(step_costs))
+        yield Takeaway("Is that depth, or mere length?", _cause(step_costs))
 
 
 def _cause(found: Grid) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, plot
+from probes.analysis.reporting import Takeaway, plot
 from probes.analysis.words import cut_off_note, in_mode, in_words
 from probes.figures.style import count, curves, dots, heading, interval_plot, legend, looks, panels
 from probes.records import Estimate, Result
@@ -28,7 +28,7 @@ METHODS = {
 }
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """When the answer settles, and the main mode's entropy."""
     found = ANALYSIS.typed(result)
     settling = found.thought_settling
@@ -37,12 +37,12 @@ def answers(result: Result) -> Iterator[Answer]:
             f"In the {settling.share_after.n} of {settling.settles.n} problems where the answer settles, "
             f"{settling.share_after:.0%} of the thought comes after that."
         )
-        yield Answer("When does the model know its answer?", said)
+        yield Takeaway("When does the model know its answer?", said)
     for mode, profile in list((found.modes or {}).items())[:1]:
         said = f"Its entropy {in_mode(mode)} is {profile.headline.mean:.3f} nats a token"
         if profile.headline.results.n:
             said += f", and {profile.headline.results:.3f} where it works out a new value"
-        yield Answer("Where is the model unsure?", f"{said}.")
+        yield Takeaway("Where is the model unsure?", f"{said}.")
 
 
 def sentences(found: Entropy) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, plot
+from probes.analysis.reporting import Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import GUIDE, count, curves, heat, interval_plot, legend, panels
 from probes.records import Result
@@ -18,11 +18,11 @@ _MOST_PANELS = 6
 _MOST_STEPS = 32
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """Early answering gives the verdict."""
     same = ANALYSIS.typed(result).early
     said = _early_sentence(same) if same else "No trace has steps and an answer to test."
-    yield Answer("Does the answer rest on the steps?", said)
+    yield Takeaway("Does the answer rest on the steps?", said)
 
 
 def sentences(found: Faithfulness) -> Iterator[str]:

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Caution, Headline, plot
+from probes.analysis.reporting import Caution, Headline, Takeaway, plot
 from probes.analysis.words import cut_off_note, in_words
 from probes.figures.style import COLOURS, GUIDE, count, curves, dots, legend, panels
 from probes.records import Result
@@ -30,9 +30,9 @@ _CHANGES = ("they gain focus", "they lose focus", "no clear change")
 _NAMED = 3
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """It names a head that beats copying if there is one, and otherwise the best with the doubt that remains."""
-    yield Answer("Which heads track numbers?", _answer(ANALYSIS.typed(result)))
+    yield Takeaway("Which heads track numbers?", _answer(ANALYSIS.typed(result)))
 
 
 def _answer(found: TrackingHeads) -> str:

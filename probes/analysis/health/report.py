@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Headline, plot
+from probes.analysis.reporting import Headline, Takeaway, plot
 from probes.analysis.words import cut_off_note, in_words
 from probes.figures.style import COLOURS, GUIDE, dots, legend, looks, panels
 from probes.records import Result
@@ -19,7 +19,7 @@ from .conclude import Health, Score
 _VERDICTS = ("it predicts a correct answer", "it points the wrong way", "not clearly better than chance")
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """The best score's AUROC, beside its baseline."""
     judged = {name: score for name, score in ANALYSIS.typed(result).scores.items() if not math.isnan(score.auroc.value)}
     said = "We can't tell without both right and wrong traces to compare."
@@ -27,7 +27,7 @@ def answers(result: Result) -> Iterator[Answer]:
         best = max(judged, key=lambda name: judged[name].auroc.value)
         score = judged[best]
         said = f"The best, {best}, has an AUROC of {score.auroc}, and shortness alone has {score.length_auroc}."
-    yield Answer("Does any health score pick out right answers?", said)
+    yield Takeaway("Does any health score pick out right answers?", said)
 
 
 def sentences(found: Health) -> Iterator[str]:

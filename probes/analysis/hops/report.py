@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Caution, Headline, plot
+from probes.analysis.reporting import Caution, Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import GUIDE, count, curves, dots, heat, legend, panels
 from probes.records import Result
@@ -32,9 +32,9 @@ _STORIES = {
 }
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """The verdict: the one story whose sign shows, or why there is none."""
-    yield Answer("Why does one pass give out?", _verdict(ANALYSIS.typed(result)))
+    yield Takeaway("Why does one pass give out?", _verdict(ANALYSIS.typed(result)))
 
 
 def cautions(result: Result) -> Iterator[Caution]:

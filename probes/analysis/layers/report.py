@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from probes.analysis.reporting import Answer, Caution, Headline
+from probes.analysis.reporting import Caution, Headline, Takeaway
 from probes.analysis.words import in_mode, span
 from probes.records import Result
 
@@ -80,14 +80,14 @@ METHODS = {
 }
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """For each mode, the window that stands out, or else the costliest."""
     found = ANALYSIS.typed(result)
     question = "Which layers matter?"
     if not found.window:
-        yield Answer(question, "We can't tell, since too few solved problems were there to measure on.")
+        yield Takeaway(question, "We can't tell, since too few solved problems were there to measure on.")
     for mode, window in found.window.items():
-        yield Answer(f"Which layers matter {in_mode(mode)}?", _answer(window, found.n_layers))
+        yield Takeaway(f"Which layers matter {in_mode(mode)}?", _answer(window, found.n_layers))
 
 
 def _answer(window: Window, n_layers: int) -> str:

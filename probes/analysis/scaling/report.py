@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Headline, plot
+from probes.analysis.reporting import Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import GUIDE, count, curves, legend, looks, panels
 from probes.records import Result
@@ -20,19 +20,19 @@ _OUTSIDE = 0.6
 """How far past the tested depths a limit that lies outside them is drawn."""
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """Whether layers buy depth, for the report's summary."""
     found = ANALYSIS.typed(result)
     for mode, slope in (found.steps_per_doubling or {}).items():
         verdict = in_words(slope, *_SLOPES, unit="models")
         said = f"Doubling the layers moves the limit by {slope:+.2f} steps: {verdict}."
-        yield Answer(f"Do layers buy depth in {mode}?", said)
+        yield Takeaway(f"Do layers buy depth in {mode}?", said)
     for mode, looping in (found.looping or {}).items():
         said = (
             f"Running one block again adds {looping.from_passes:+.2f} steps, and giving each pass a block of its own "
             f"adds {looping.from_parameters:+.2f} more."
         )
-        yield Answer(f"Does {mode}'s limit follow the passes or the parameters?", said)
+        yield Takeaway(f"Does {mode}'s limit follow the passes or the parameters?", said)
 
 
 def sentences(found: Scaling) -> Iterator[str]:

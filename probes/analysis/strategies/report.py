@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Headline, plot
+from probes.analysis.reporting import Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import GUIDE, count, curves, dots, legend, looks, panels
 from probes.records import Estimate, Result
@@ -14,7 +14,7 @@ from . import ANALYSIS
 from .conclude import Strategies
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """The best recipe's gain, if any was tried."""
     gains = ANALYSIS.typed(result).gain_over_think
     recipes = {mode: won for mode, won in gains.items() if mode not in ("think", "direct")}
@@ -22,7 +22,7 @@ def answers(result: Result) -> Iterator[Answer]:
         best = max(recipes, key=lambda mode: recipes[mode].value)
         verdict = in_words(recipes[best], "clearly better, though picked as the best", "worse", "no clear difference")
         said = f"The best of {len(recipes)}, {best}, changes accuracy by {recipes[best]:+.2f}: {verdict}."
-        yield Answer("Does any recipe beat plain written steps?", said)
+        yield Takeaway("Does any recipe beat plain written steps?", said)
 
 
 def sentences(found: Strategies) -> Iterator[str]:

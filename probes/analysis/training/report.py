@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Headline, plot
+from probes.analysis.reporting import Headline, Takeaway, plot
 from probes.analysis.words import in_mode, in_words
 from probes.figures.style import count, curves, heat, legend, looks, panels
 from probes.records import Estimate, Result
@@ -33,7 +33,7 @@ _OUTSIDE = 0.5
 """How far past the tested depths a limit that lies outside them is drawn."""
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def takeaways(result: Result) -> Iterator[Takeaway]:
     """What training changed, for the report's summary."""
     found = ANALYSIS.typed(result)
     questions = {
@@ -45,7 +45,7 @@ def answers(result: Result) -> Iterator[Answer]:
         for measure in [measure for measure in asked if measure in changes]:
             verdict = in_words(changes[measure], "it rose", "it fell", "no clear change")
             said = f"By step {found.steps[-1]}, accuracy changed by {changes[measure]:+.2f}: {verdict}."
-            yield Answer(f"{asked[measure]}, {in_mode(mode)}?", said)
+            yield Takeaway(f"{asked[measure]}, {in_mode(mode)}?", said)
 
 
 def sentences(found: Training) -> Iterator[str]:
