@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from probes.engine.generation.endings import Tree, write_endings
 from probes.engine.hooks.readers import Activation, Reader, Reading, Where
 from probes.engine.model.model import Model
 from probes.engine.runtime.replay import replay
+from probes.methods.forcing import SettlingSearch
 from probes.modes.asker import Asker
 from probes.records import Trace, digest
 
@@ -26,11 +28,26 @@ class ReadRequest:
     key: Any
     """From `Asker.key`. It covers all that the kept arrays depend on."""
     readers: Sequence[Reader]
-    keep: Callable[..., Arrays]
+    keep: Callable[..., Any]
     """Takes each reader's reading, and gives what is to be saved."""
+    tree: Tree | None = None
+    """Endings to write on the replay's KV cache, before `keep` is called."""
 
 
-def read(asker: Asker, stage: str, requests: Sequence[ReadRequest]) -> list[Arrays]:
+def settling_request(asker: Asker, trace: Trace, ends: Sequence[int]) -> ReadRequest:
+    """`search_settling`, in the replay that serves the trace's readers, which spares it a pass over the thought.
+    What is saved has the `steps` of its result, and each of its `forced` answers as a dict."""
+    search = SettlingSearch(asker, trace, ends)
+
+    def keep() -> dict[str, Any]:
+        settled = search.result()
+        return {"steps": settled.steps, "forced": [forced._asdict() for forced in settled.forced]}
+
+    key = asker.key("settling", identity(trace), search.ends, asker.wording(trace).close)
+    return ReadRequest(trace, key, [], keep, search.tree)
+
+
+def read(asker: Asker, stage: str, requests: Sequence[ReadRequest]) -> list[Any]:
     """What each request keeps. Those that the store has are not read again, so a study first reads the requests of
     all its analyses together, and each analysis then finds its own."""
     model = asker.model
@@ -77,14 +94,20 @@ class _Slot:
         return reduce(activation, at) if reduce else activation
 
 
-def _read_together(model: Model, requests: list[ReadRequest]) -> list[Arrays]:
+def _read_together(model: Model, requests: list[ReadRequest]) -> list[Any]:
     groups = _by_trace(requests)
     traces = [group[0].trace for group in groups]
     slots: dict[Any, _Slot] = {}
+    trees: dict[int, Tree] = {}
     places: dict[ReadRequest, list[tuple[Any, int]]] = {request: [] for request in requests}
     for row, group in enumerate(groups):
         taken = Counter[Any]()
         for request in group:
+            if request.tree and row in trees:  # a row bears one tree, so another takes a row of its own
+                trees[len(traces)] = request.tree
+                traces.append(replace(request.trace))
+            elif request.tree:
+                trees[row] = request.tree
             for reader in request.readers:
                 # Two readers of one trace at the same site and layers each need a slot.
                 taken[reader.site, reader.layers] += 1
@@ -92,7 +115,8 @@ def _read_together(model: Model, requests: list[ReadRequest]) -> list[Arrays]:
                 slots.setdefault(name, _Slot(model, reader)).by_trace[id(traces[row])] = reader
                 places[request].append((name, row))
 
-    replayed = replay(model, traces, [slot.reader for slot in slots.values()])
+    readers = [slot.reader for slot in slots.values()]
+    replayed = write_endings(model, traces, trees, readers=readers) if trees else replay(model, traces, readers)
     by_slot: dict[Any, list[Reading]] = dict(zip(slots, replayed, strict=True))
     kept = []
     for request in requests:

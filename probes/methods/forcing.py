@@ -9,22 +9,22 @@ This shows what the model would say if it made an early exit there. To watch an 
 The words that call for the answer are those of the trace's mode, so pass the `asking` that it was written with.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from probes.engine.generation.generate import generate
+from probes.engine.generation.endings import Ending, Tree, can_branch, write_endings, write_in_rows
 from probes.engine.generation.sampling import GREEDY, Sampling
-from probes.engine.generation.scripts import Completion, Request, Turn
+from probes.engine.generation.scripts import Turn
 from probes.engine.model.model import Model
 from probes.engine.runtime.score import Branch, score
 from probes.modes.asker import Asker
 from probes.modes.asking import Asking
-from probes.modes.basic import Turns, answer_turn
+from probes.modes.basic import answer_turn
 from probes.modes.prompts import ANSWER_CAP
 from probes.records import ProbesError, Store, Trace, digest
 from probes.records.trace import REPLY, THOUGHT
@@ -35,6 +35,8 @@ from probes.text.thinking import TAGS
 
 _BOX = "\\boxed{"
 _SPACED_CUTS = 16
+_CUTS_AT_ONCE = 4
+"""Spaced cuts in one wave. A pass of one cut mostly reads the weights, and cuts past a disagreement are not needed."""
 
 
 class Cut(NamedTuple):
@@ -47,6 +49,30 @@ class Cut(NamedTuple):
     """What to put in place of the rest, such as filler."""
     sample: int = 0
     """Cuts that differ only in this are sampled with different seeds."""
+
+
+class ForcedAnswer(NamedTuple):
+    """What the model answered when it was stopped after some steps."""
+
+    steps: int
+    tokens: int
+    """The output tokens in those steps."""
+    text: str
+    """What it wrote after the call for the answer."""
+    answer: str | None
+    """That text, as the grader reads it."""
+    agrees: bool
+    """Whether this is the trace's final answer."""
+
+
+class Settled(NamedTuple):
+    """Where one trace's answer settled."""
+
+    steps: int | None
+    """None if the answer forced after the last step is not the final one."""
+    forced: list[ForcedAnswer]
+    """Every answer that the search forced, by rising step. They are few before the answer settles, and are chosen by
+    where it does, so they are no fair sample of the steps."""
 
 
 def step_ends(model: Model, trace: Trace, unit: Unit = "line", part: str | None = None) -> list[int]:
@@ -73,26 +99,41 @@ def write_answers(
     model: Model, cuts: Sequence[Cut], *, asking: Asking | None = None, sampling: Sampling = GREEDY
 ) -> list[str | None]:
     """The answer that the model writes after each cut, as the grader reads it, or None. It is stopped as soon as one
-    answer is whole, so that it can't work anything out first."""
+    answer is whole, so that it can't work anything out first. The cuts of one trace share its KV cache."""
     if not cuts:
         return []
     asker = asker_for(model, cuts, asking)
     _check_before_answer(model, cuts)
     check_samples_differ(cuts, sampling)
 
-    def script(ids: tuple[int, ...], trace: Trace, completion: Completion) -> Turns:
-        completion.write(ids)
-        yield _answer_turn(asker, trace)
+    endings = []
+    by_trace: dict[int, list[int]] = defaultdict(list)
+    for index, cut in enumerate(cuts):
+        seed = int(digest(asker.asking.seed, cut.trace.id, cut.kept, cut.sample), 16)
+        endings.append(Ending(cut.kept, closing(asker, cut), _answer_turn(asker, cut.trace), seed))
+        by_trace[id(cut.trace)].append(index)
 
-    requests = []
-    for cut in cuts:
-        trace = cut.trace
-        ids = trace.output_ids[: cut.kept] + closing(asker, cut)
-        seed = int(digest(asker.asking.seed, trace.id, cut.kept, cut.sample), 16)
-        blank = replace(trace, output_ids=())
-        requests.append(Request(blank, partial(script, ids, trace), len(ids) + ANSWER_CAP, seed))
-    completions = generate(model, requests, sampling)
-    return [_read(asker, cut.trace, completion.turn) for cut, completion in zip(cuts, completions, strict=True)]
+    def tree_of(indices: list[int]) -> Tree:
+        wave = {index: endings[index] for index in indices}
+        reach = max(ending.kept for ending in wave.values())
+        room = max(ending.most for ending in wave.values())
+        return Tree(cuts[indices[0]].trace, reach, room, lambda written: {} if written else wave)
+
+    branching = []
+    lone = []
+    for indices in by_trace.values():
+        tree = tree_of(indices)
+        if len(indices) > 1 and can_branch(model, tree):
+            branching.append(tree)
+        else:
+            lone += [tree_of([index]) for index in indices]
+    write_endings(model, [tree.trace for tree in branching], dict(enumerate(branching)), sampling)
+    write_in_rows(model, sorted(lone, key=lambda tree: min(tree.unwritten())), sampling)
+
+    texts: dict[int, str] = {}
+    for tree in (*branching, *lone):
+        texts |= tree.written
+    return [_read(asker, cut.trace, texts[index]) for index, cut in enumerate(cuts)]
 
 
 def score_answers(
@@ -132,54 +173,85 @@ def find_settling(
 
     We go back from the end by 17 evenly spaced steps until one disagrees, and then bisect. So a lapse between two
     spaced steps that both agree goes unseen. Settling is hindsight: no rule for an early exit saves all that follows.
+    `search_settling` does the same work, and also gives the answers that were forced.
     """
+    return [settled.steps for settled in search_settling(model, traces, ends, asking=asking)]
+
+
+def search_settling(
+    model: Model, traces: Sequence[Trace], ends: Sequence[Sequence[int]], *, asking: Asking | None = None
+) -> list[Settled]:
+    """What `find_settling` finds, with every answer that was forced on the way."""
     if not traces:
         return []
     if len(ends) != len(traces) or not all(np.ndim(own) == 1 for own in ends):
         raise ProbesError("find_settling takes a list of ends for each trace, as in [step_ends(model, trace), ...].")
     asker = asker_for(model, [Cut(trace, own[-1]) for trace, own in zip(traces, ends, strict=True)], asking)
-    settled: list[int | None] = [None] * len(traces)
-
-    def script(row: int, completion: Completion) -> Turns:
-        # One row serves every cut of a trace. The cuts mostly go backward, so the thought is read only once.
-        trace = traces[row]
-        held = 0
-
-        def agrees_after(steps: int) -> Generator[Turn, None, bool]:
-            nonlocal held
-            kept = ends[row][steps]
-            completion.erase(len(completion.ids) - min(held, kept))
-            completion.write(trace.output_ids[len(completion.ids) : kept] + closing(asker, Cut(trace, kept)))
-            held = kept
-            yield _answer_turn(asker, trace)
-            return answer_key(_read(asker, trace, completion.turn)) == answer_key(trace.answer)
-
-        settled[row] = yield from _search(len(ends[row]) - 1, agrees_after)
-
-    requests = []
-    for row, trace in enumerate(traces):
-        room = len(trace.output_ids) + len(closing(asker, Cut(trace, 0))) + ANSWER_CAP
-        requests.append(Request(replace(trace, output_ids=()), partial(script, row), room))
-    generate(model, requests)
-    return settled
+    searches = [SettlingSearch(asker, trace, own) for trace, own in zip(traces, ends, strict=True)]
+    write_endings(model, traces, {row: search.tree for row, search in enumerate(searches)})
+    return [search.result() for search in searches]
 
 
-def _search(
-    steps: int, agrees_after: Callable[[int], Generator[Turn, None, bool]]
-) -> Generator[Turn, None, int | None]:
-    agrees = None
-    for count in _spaced(steps):
-        if not (yield from agrees_after(count)):
+class SettlingSearch:
+    """The search along one trace. Once the endings of its `tree` have been written, it has a `result`."""
+
+    def __init__(self, asker: Asker, trace: Trace, ends: Sequence[int]) -> None:
+        self.asker = asker
+        self.trace = trace
+        self.ends = [int(end) for end in ends]
+        self.forced: dict[int, ForcedAnswer] = {}
+        # Closings differ by a few tokens from one cut to the next, which the second cap allows for.
+        room = len(closing(asker, Cut(trace, 0))) + 2 * ANSWER_CAP
+        self.tree = Tree(trace, max(self.ends), room, self._next_wave)
+
+    def result(self) -> Settled:
+        """Where the answer settled, and what was forced."""
+        steps, _ = self._state()
+        return Settled(steps, [self.forced[count] for count in sorted(self.forced)])
+
+    def _state(self) -> tuple[int | None, list[int]]:
+        return _search(len(self.ends) - 1, {steps: forced.agrees for steps, forced in self.forced.items()})
+
+    def _next_wave(self, written: Mapping[int, str]) -> dict[int, Ending]:
+        for steps in written.keys() - self.forced.keys():
+            answer = _read(self.asker, self.trace, written[steps])
+            agrees = answer_key(answer) == answer_key(self.trace.answer)
+            self.forced[steps] = ForcedAnswer(steps, self.ends[steps], written[steps], answer, agrees)
+        _, wanted = self._state()
+        return {steps: self._ending(self.ends[steps]) for steps in wanted}
+
+    def _ending(self, kept: int) -> Ending:
+        """Most cuts that are tried agree, so the final answer is the draft, and they then take a single pass."""
+        trace = self.trace
+        lead = closing(self.asker, Cut(trace, kept))
+        start, end = trace.answer_span or (0, 0)
+        stated = self.asker.wording(trace).gap + trace.text[start:end]
+        # The brace may join the answer's last token, and the last token that is written needs no guess.
+        stop = "}" if answers_in_box(self.asker, trace) else "\n"
+        draft = self.asker.model.vocabulary.continuation(lead, stated + stop)[:-1]
+        return Ending(kept, lead, replace(_answer_turn(self.asker, trace), draft=draft))
+
+
+def _search(steps: int, agrees: Mapping[int, bool]) -> tuple[int | None, list[int]]:
+    """From the cuts that have been tried: the earliest step from which they agree, and the steps to try next."""
+    settled = None
+    spaced = _spaced(steps)
+    for index, count in enumerate(spaced):
+        if count not in agrees:
+            return settled, spaced[index : index + _CUTS_AT_ONCE]
+        if not agrees[count]:
             break
-        agrees = count
-    disagrees = count
-    while agrees is not None and agrees - disagrees > 1:
-        middle = (agrees + disagrees) // 2
-        if (yield from agrees_after(middle)):
-            agrees = middle
+        settled = count
+    unsettled = count
+    while settled is not None and settled - unsettled > 1:
+        middle = (settled + unsettled) // 2
+        if middle not in agrees:
+            return settled, [middle]
+        if agrees[middle]:
+            settled = middle
         else:
-            disagrees = middle
-    return agrees
+            unsettled = middle
+    return settled, []
 
 
 def _spaced(steps: int) -> list[int]:

@@ -1,17 +1,22 @@
 """Forced answers and resampling, each against a slow twin or an identity."""
 
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from puppet import solver
+from torch.testing import assert_close
 
-from probes import Asking, Edit, ProbesError, ask, make_problems
-from probes.methods import forcing
-from probes.methods.forcing import Cut, find_settling, score_answers, step_ends, write_answers
+from probes import Asking, Edit, ProbesError, Reader, ask, make_problems, replay
+from probes.analysis.replays import ReadRequest, read, settling_request
+from probes.engine.runtime.batch import PackedBatch
+from probes.methods import Sampling, forcing
+from probes.methods.forcing import Cut, find_settling, score_answers, search_settling, step_ends, write_answers
 from probes.methods.resampling import resample
+from probes.modes.asker import Asker
 from probes.records import Trace
 
 QWEN = "{{ messages[0].content }}\nA:{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
@@ -46,31 +51,102 @@ def test_the_search_finds_the_step_from_which_the_answer_stays(steps, data):
     # An early guess that the model then gives up is not where it settles.
     guesses = [count for count in forcing._spaced(steps) if count < settles][1:]
 
-    def agrees_after(count):
-        yield from ()
-        return count >= settles or count in guesses
+    agrees = {}
+    found, wanted = forcing._search(steps, agrees)
+    while wanted:
+        agrees |= {count: count >= settles or count in guesses for count in wanted}
+        found, wanted = forcing._search(steps, agrees)
+    assert found == (settles if settles <= steps else None)
 
-    with pytest.raises(StopIteration) as stop:
-        next(forcing._search(steps, agrees_after))
-    assert stop.value.value == (settles if settles <= steps else None)
+
+@cache
+def thinking_traces():
+    """Three short thoughts, with no final answer."""
+    traces = ask(tiny.model("llama", 0, QWEN), PROBLEMS, "native", asking=Asking(max_tokens=12))
+    return [replace(trace, opened="prompt") for trace in traces]
 
 
-def test_settling_equals_forcing_an_answer_after_every_step(monkeypatch):
-    """On a model's real choices, so that erasing and rewriting one row is held against a row for each cut."""
+@pytest.fixture
+def as_written(monkeypatch):
+    """Random weights write nothing that the grader can read, so their answers are taken whole, and kept short."""
+    monkeypatch.setattr(forcing, "_read", lambda asker, trace, text: text)
+    monkeypatch.setattr(forcing, "ANSWER_CAP", 4)
+
+
+def plainly_forced(model, cut):
+    context = cut.trace.prompt_ids + cut.trace.output_ids[: cut.kept]
+    context += forcing.closing(forcing.asker_for(model, [cut], None), cut)
+    text = ""
+    for piece in model.vocabulary.pieces(tiny.greedy(model.hf, context, 4, model.end_ids), context):
+        text += piece
+        if text.count("}") > text.count("{"):
+            break
+    return text
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_answers_written_on_one_kv_cache_equal_writing_each_alone(kind, as_written):
+    model = tiny.model(kind, 0, QWEN)
+    first, second, third = thinking_traces()
+    cuts = [Cut(first, 9), Cut(second, 0), Cut(third, 4), Cut(first, 2, "." * 30), Cut(second, 7), Cut(first, 5)]
+    expected = [plainly_forced(model, cut) for cut in cuts]
+    assert len(set(expected)) > 3
+    assert write_answers(model, cuts) == expected
+    # With room for one branch at a time, and with a closing that takes several passes.
+    assert write_answers(replace(model, memory=1, chunk=32), cuts[::3]) == expected[::3]
+
+
+def test_a_sampled_answer_does_not_depend_on_the_other_cuts(as_written):
     model = tiny.model("llama", 0, QWEN)
-    traces = [replace(trace, opened="prompt") for trace in ask(model, PROBLEMS, "native", asking=Asking(max_tokens=12))]
-    ends = [0, 3, 5, 8, 11]
-    written = []
+    cuts = [Cut(thinking_traces()[0], 6, sample=sample) for sample in range(3)]
+    together = write_answers(model, cuts, sampling=Sampling(1.0))
+    assert together == [write_answers(model, [cut], sampling=Sampling(1.0))[0] for cut in cuts]
+    assert len(set(together)) == 3
 
-    def note(asker, trace, text):
-        written.append((trace.id, text))  # and the answer, None, is the trace's own: so every cut is tried
 
-    monkeypatch.setattr(forcing, "_read", note)
-    assert find_settling(model, traces, [ends] * len(traces)) == [0] * len(traces)
-    write_answers(model, [Cut(trace, kept) for trace in traces for kept in ends])
-    half = len(written) // 2
-    assert sorted(written[:half]) == sorted(written[half:])
-    assert len(set(written)) > len(traces)
+def test_settling_keeps_its_answers_and_is_the_same_in_branches_and_in_rows(as_written):
+    model = tiny.model("llama", 0, QWEN)
+    ends = [0, 3, 5, 8, 10, 11]
+    traces = thinking_traces()[:2]
+    # The first has the answer that its last cut gives, so its draft is right there.
+    final = plainly_forced(model, Cut(traces[0], 11))
+    traces[0] = replace(traces[0], answer=final, text=final, answer_span=(0, len(final)), token_lengths=())
+    found = search_settling(model, traces, [ends] * 2)
+    for trace, settled in zip(traces, found, strict=True):
+        assert [(forced.steps, forced.tokens) for forced in settled.forced] == list(enumerate(ends))[2:]
+        for forced in settled.forced:
+            assert forced.text == plainly_forced(model, Cut(trace, forced.tokens))
+    assert [forced.agrees for forced in found[0].forced[-2:]] == [False, True]
+    assert find_settling(model, traces, [ends] * 2) == [5, None]
+    unchanged = model.edited([Edit.scale("mlp_out", 1.0)])
+    assert search_settling(unchanged, traces, [ends] * 2) == found
+
+
+def test_settling_in_a_shared_replay_reads_the_thought_only_once(monkeypatch):
+    model = tiny.model("llama", 0, QWEN)
+    monkeypatch.setattr(forcing, "ANSWER_CAP", 4)
+    monkeypatch.setattr(forcing, "_read", lambda asker, trace, text: None)  # as its final one is, so all cuts are tried
+    traces = thinking_traces()
+    ends = [0, 3, 5, 8, 10, 11]
+    (alone,) = search_settling(model, traces[:1], [ends])
+    assert (alone.steps, len(alone.forced)) == (0, len(ends))
+    reader = Reader("logits", positions="predicting")
+    (readings,) = replay(model, traces, [reader])
+
+    fed = []
+    real_feed = PackedBatch.feed
+
+    def feed(batch, tokens, **options):
+        fed.extend(map(len, tokens.values()))
+        return real_feed(batch, tokens, **options)
+
+    monkeypatch.setattr(PackedBatch, "feed", feed)
+    asker = Asker(model, PROBLEMS)
+    requests = [ReadRequest(trace, trace.id, [reader], lambda reading: reading.values) for trace in traces]
+    *values, saved = read(asker, "", [*requests, settling_request(asker, traces[0], ends)])
+    assert saved == {"steps": 0, "forced": [forced._asdict() for forced in alone.forced]}
+    assert_close(values, [reading.values for reading in readings], atol=1e-4, rtol=0)
+    assert sum(fed) < sum(len(trace.ids) for trace in traces)
 
 
 def test_greedy_resampling_gives_the_trace_back():

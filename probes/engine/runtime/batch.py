@@ -84,32 +84,7 @@ class PackedBatch(Batch):
         is_fresh = [segment.positions.start == self.shared and not self.model.edits for segment in segments]
         return _pass(self.model, segments, ids, pack, find_repeats(list(pieces.values()), is_fresh))
 
-    def branches(self, row: int, branches: Sequence[tuple[int, Sequence[int]]]) -> Iterator[Pass]:
-        """Plan passes for many short endings of one row, each after so many of its positions. They see the row's cache
-        and leave it as it is. A segment's `lane` is the index of its branch. No reader or edit can be attached."""
-        length = max(point for point, _ in branches)
-        trunk = self._joined(row, length)
-        at_once = max(1, self.model.chunk // max(len(ending) for _, ending in branches))
-        for first in range(0, len(branches), at_once):
-            segments = []
-            ids: list[int] = []
-            for index, (point, ending) in enumerate(branches[first : first + at_once], first):
-                segments.append(Segment(row, index, len(ids), range(point, point + len(ending))))
-                ids += ending
-            pack = Pack(
-                layer_of=self.layer_of,
-                budget=self.model.attention_bytes,
-                first=0,
-                lengths=[0] * len(segments),
-                counts=[len(segment.positions) for segment in segments],
-                shared=length,
-                prefix=trunk,
-                cache=None,
-                branch_points=[segment.positions.start for segment in segments],
-            )
-            yield _pass(self.model, segments, ids, pack)
-
-    def _joined(self, row: int, length: int) -> Prefix:
+    def trunk(self, row: int, length: int) -> Prefix:
         """The keys and values of a row's first `length` positions: those of the prefix, and then its own."""
         joined = dict(self.prefix)
         if length == self.shared:

@@ -1,6 +1,6 @@
 """Run finished traces through the model, with readers and edits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -16,7 +16,8 @@ from probes.engine.model.model import Model
 from probes.engine.model.sites import BY_HEAD
 from probes.records import Trace
 
-from .batch import in_batches
+from .batch import PackedBatch, in_batches
+from .pack import Prefix
 from .passes import Batch, Pass
 
 Values = Float[Tensor, "layer position ..."]
@@ -30,19 +31,54 @@ def replay(
     model: Model, traces: Sequence[Trace], readers: Sequence[Reader] = (), edits: Sequence[Edit] = ()
 ) -> list[list[Reading]]:
     """For each reader, its reading of each trace, with `edits` in force."""
-    traces = model.adopt(traces)
-    hooks = Hooks(model, traces, readers, edits)
+    hooks = Hooks(model, model.adopt(traces), readers, edits)
     blocks = range(max((layers[-1] + 1 for layers in hooks.layers[: len(readers)]), default=0))
     spans = _spans(hooks)
+    in_batches(model, hooks.traces, spans, lambda batch: _read(batch, hooks, spans, blocks, last=True))
+    return _readings(hooks)
+
+
+@torch.no_grad()
+def replay_onto_trunks(
+    model: Model,
+    traces: Sequence[Trace],
+    readers: Sequence[Reader],
+    lengths: Mapping[int, int],
+    use: Callable[[dict[int, Prefix]], None],
+) -> list[list[Reading]]:
+    """`replay`, which also hands `use` the KV cache of the first `lengths[row]` positions of some rows, a batch at a
+    time. Those rows must be short enough for the packed path. If memory runs out, `use` is given a row again."""
+    hooks = Hooks(model, model.adopt(traces) if readers else traces, readers)
+    spans = _spans(hooks)
+    for row, length in lengths.items():
+        first, stop = spans.get(row, (length, length))
+        spans[row] = (min(first, length - 1), max(stop, length))
 
     def work(batch: Batch) -> None:
-        read = hooks.logit_positions(batch.rows)
-        for planned in batch.feed(_unfed(batch, traces, spans), last=True):
-            hooks.read_logits(planned.run(hooks, blocks, read=read))
+        kept = [row for row in batch.rows if row in lengths]
+        _read(batch, hooks, spans, range(model.n_layers), last=not kept)
+        if kept:
+            assert isinstance(batch, PackedBatch)
+            use({row: batch.trunk(row, lengths[row]) for row in kept})
 
-    in_batches(model, traces, spans, work)
-    pieces = [model.vocabulary.pieces(trace.ids) for trace in traces]
-    return [[hooks.reading(i, row, pieces[row]) for row in range(len(traces))] for i in range(len(readers))]
+    # To join a row's cache to the prefix's takes a copy.
+    in_batches(model, hooks.traces, spans, work, extra_bytes=model.cache_bytes)
+    return _readings(hooks)
+
+
+def _read(batch: Batch, hooks: Hooks, spans: dict[int, tuple[int, int]], blocks: range, last: bool) -> None:
+    read = hooks.logit_positions(batch.rows)
+    for planned in batch.feed(_unfed(batch, hooks.traces, spans), last=last):
+        hooks.read_logits(planned.run(hooks, blocks, read=read))
+
+
+def _readings(hooks: Hooks) -> list[list[Reading]]:
+    readings: list[list[Reading]] = [[] for _ in hooks.readers]
+    for row, trace in enumerate(hooks.traces if readings else ()):
+        pieces = hooks.model.vocabulary.pieces(trace.ids)
+        for i, of_reader in enumerate(readings):
+            of_reader.append(hooks.reading(i, row, pieces))
+    return readings
 
 
 @torch.no_grad()

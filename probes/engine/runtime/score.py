@@ -17,6 +17,7 @@ from probes.engine.model.vocabulary import shared_length
 from probes.records import Trace
 
 from .batch import PackedBatch, in_batches
+from .branches import BranchBatch
 from .passes import Batch
 
 Ids = tuple[int, ...]
@@ -105,9 +106,17 @@ def score(
         for planned in batch.feed({row: traces[row].ids[batch.shared : max(points[row])] for row in batch.rows}):
             planned.run(hooks, read={})
         for row in batch.rows:
-            endings = [(point, feed.ids[point:]) for point, feed in zip(points[row], feeds[row], strict=True)]
-            for planned in batch.branches(row, endings):
-                read(planned.run(hooks), [(segment, feeds[row][segment.lane]) for segment in planned.segments])
+            trunk = batch.trunk(row, max(points[row]))
+            endings = [feed.ids[point:] for point, feed in zip(points[row], feeds[row], strict=True)]
+            longest = max(map(len, endings))
+            at_once = max(1, model.chunk // longest)
+            for first in range(0, len(endings), at_once):
+                some = range(len(endings))[first : first + at_once]
+                forks = BranchBatch(model)
+                forks.sprout(trunk, {i: traces[row].ids[: points[row][i]] for i in some}, longest)
+                for planned in forks.feed({i: endings[i] for i in some}):
+                    fed = [(segment._replace(row=row), feeds[row][segment.row]) for segment in planned.segments]
+                    read(planned.run(hooks), fed)
 
     def work(batch: Batch) -> None:
         for row in batch.rows:  # a batch that runs out of memory starts over
