@@ -1,9 +1,12 @@
 """The matched weights, against a plain loop and a dense regression."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import tiny
+from scipy.sparse.linalg import cg
 
 from probes import Asking, make_problems, read_traces
 from probes.analysis.heads import contrasts as candidates
@@ -63,3 +66,21 @@ def test_matched_weights_are_the_residual_of_a_dense_regression(most, monkeypatc
     matched = np.concatenate([contrast.weights[:, CONTRASTS.index("matched")] for contrast in found])
     assert np.abs(expected).max() > 0.1
     assert matched[counted.index] == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_regression_takes_no_more_steps_on_a_longer_thought(monkeypatch):
+    """Each use sees the latest eight values, and needs one of them."""
+    steps = []
+    monkeypatch.setattr(candidates, "cg", partial(cg, callback=steps.append))
+
+    def steps_for(uses):
+        rng = np.random.default_rng(0)
+        use, recency = np.divmod(np.arange(8 * uses), 8)
+        rows = pd.DataFrame({"use": use, "recency": recency, "distance": recency, "recency_in_kind": recency})
+        rows["value"] = use + 7 - recency
+        rows["weight"] = np.where(recency == rng.integers(8, size=uses)[use], 1, -1)
+        steps.clear()
+        candidates._match(rows.assign(trace=0, tokens=1, setting=0, kind=0))
+        return len(steps)
+
+    assert steps_for(1000) < 3 * steps_for(100)

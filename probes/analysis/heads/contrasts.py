@@ -1,15 +1,17 @@
 """Weights on the numbers in view, whose sum over a head's attention is its score. They depend on the text alone."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from scipy import sparse
+from scipy.linalg import cho_solve_banded, cholesky_banded
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg, splu
 
 from probes.methods import FINAL, FROM_QUESTION, FROM_TRACE, MARKER, OTHER, QUESTION, RESULT, TraceNumbers, Use
@@ -33,6 +35,10 @@ _POSITION = (["setting", "distance", "tokens"], ["setting", "recency"], ["settin
 within that setting."""
 IN_VIEW = 64
 """The nearest numbers that a needed one is compared with. The cap keeps memory linear in a trace's length."""
+_BAND = 2 * IN_VIEW
+_RIDGE = 1e-4
+"""It makes each guiding fit solvable."""
+Sums = Float[np.ndarray, "column"]
 _SOURCES = (FROM_QUESTION, FROM_TRACE, FINAL)
 _KINDS = (QUESTION, RESULT, OTHER)
 _SETTINGS = ("operator", "equals", "other")
@@ -89,7 +95,7 @@ def _match(candidates: pd.DataFrame) -> tuple[Float[np.ndarray, "candidate"], fl
     comparison = _indicators(candidates, _COMPARISON)
     position = sparse.hstack([_indicators(candidates, trait) for trait in _POSITION], format="csr")
     unmatched = _without_rounding(_centred(is_needed, comparison))
-    residual = _residual(unmatched, comparison, [position, _indicators(candidates, ["value"])])
+    residual = _residual(unmatched, comparison, position, _indicators(candidates, ["value"]))
     return residual, float(divide(residual @ is_needed, unmatched @ is_needed))
 
 
@@ -106,31 +112,52 @@ def _centred(values: Float[np.ndarray, "row"], comparison: sparse.csr_array) -> 
 
 
 def _residual(
-    target: Float[np.ndarray, "row"], comparison: sparse.csr_array, groups: Sequence[sparse.csr_array]
+    target: Float[np.ndarray, "row"], comparison: sparse.csr_array, position: sparse.csr_array, value: sparse.csr_array
 ) -> Float[np.ndarray, "row"]:
-    """Of the least-squares fit of a centred target on the groups' centred columns, by conjugate gradients.
-
-    The traits of position nearly repeat each other, which would cost thousands of steps. So each step is guided by the
-    exact fit on each group alone. The ridge makes that solvable, and has no part in the answer.
+    """Of the least-squares fit of a centred target on the centred columns of position and of value, by conjugate
+    gradients. Each step is guided by a fit on position alone and one on value alone, which have no part in the answer.
     """
-    design = sparse.hstack(groups, format="csr")
-    within_groups = sparse.block_diag([group.T @ group for group in groups])
-    ridge = 1e-3 * sparse.eye_array(design.shape[1])
-    # This order takes the many rare levels first, and with no pivoting the factors then stay sparse.
-    factors = splu(
-        (within_groups + ridge).tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-    )
+    design = sparse.hstack([position, value], format="csr")
     # Centred columns would be far less sparse, so the centring is taken off their products instead.
     products = aslinearoperator(design.T @ design)
     means = aslinearoperator(comparison.T @ design)
     gram = products - means.T @ means
-    guide = LinearOperator(gram.shape, factors.solve, dtype=float)
+
+    fit_position = _position_guide(position)
+    fit_value = _value_guide(value, comparison)
+
+    def fit_each(sums: Sums) -> Sums:
+        of_position, of_value = np.split(sums, [position.shape[1]])
+        return np.concatenate([fit_position(of_position), fit_value(of_value)])
+
+    guide = LinearOperator(gram.shape, fit_each, dtype=float)
     # Measured against the target, since the right-hand side is only rounding where the traits explain nothing.
     tolerance = 1e-10 * np.linalg.norm(target)
     coefficients, unfinished = cg(gram, design.T @ target, rtol=0, atol=tolerance, maxiter=20_000, M=guide)
     if unfinished:
         raise ProbesError("The regression that matches position did not settle. Score the heads on fewer traces.")
     return _without_rounding(target - _centred(design @ coefficients, comparison))
+
+
+def _position_guide(position: sparse.csr_array) -> Callable[[Sums], Sums]:
+    """The traits of position nearly repeat each other, which would cost thousands of steps without their joint fit."""
+    gram = position.T @ position + _RIDGE * sparse.eye_array(position.shape[1])
+    # This order takes the many rare levels first, and with no pivoting the factors then stay sparse.
+    return splu(gram.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+
+
+def _value_guide(value: sparse.csr_array, comparison: sparse.csr_array) -> Callable[[Sums], Sums]:
+    """A value is compared with those that were written near it, so the values of a long thought form a chain. A step
+    of the solver carries news only one link along it, and the steps would grow with the length. The columns are in the
+    order of writing, so the chain is a band of their centred products, and a band is solved in linear time."""
+    means = comparison.T @ value
+    shared = sparse.tril(means.T @ means, format="coo")
+    in_band = shared.row - shared.col <= _BAND
+    band = np.zeros((_BAND + 1, value.shape[1]))
+    band[(shared.row - shared.col)[in_band], shared.col[in_band]] = -shared.data[in_band]
+    band[0] += 1 + _RIDGE
+    factor = cholesky_banded(band, lower=True)
+    return partial(cho_solve_banded, (factor, True), check_finite=False)
 
 
 def _without_rounding(residual: Float[np.ndarray, "row"]) -> Float[np.ndarray, "row"]:
