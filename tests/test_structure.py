@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 ORDER = [
     {"records"},
-    {"text", "figures", "stats"},
+    {"text", "figures", "stats", "engine.cpu"},
     {"io", "engine.model"},
     {"tasks", "engine.hooks"},
     {"engine.runtime"},

@@ -3,10 +3,11 @@
 import copy
 import os
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
 import torch
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
@@ -26,6 +27,7 @@ from probes.engine.generation.generate import generate
 from probes.engine.generation.scripts import Completion, Request, Turn
 from probes.engine.model.adapter import merge_adapter
 from probes.engine.model.bridges import is_bridge, unwrapped
+from probes.engine.model.compact import bytes_held, compact_layers, compacting
 from probes.engine.model.fingerprint import stamp
 from probes.engine.model.forward import replaced
 from probes.engine.model.model import Model
@@ -87,6 +89,7 @@ def load_model(
     hf: Any
     files = []
     stated_config = None
+    is_ours_on_cpu = False
     marks = own_format(thought_marks)
     hf_logging.disable_progress_bar()
     wanted = getattr(torch, dtype) if isinstance(dtype, str) else dtype
@@ -107,7 +110,8 @@ def load_model(
         with explained(name):
             config, stated_config = _config(name, where)
             tokenizer = tokenizer or load_tokenizer(name, **where)
-            with _reading_tensor_by_tensor():
+            is_ours_on_cpu = place.type == "cpu" and not device_map
+            with _reading_tensor_by_tensor(), compacting() if is_ours_on_cpu else nullcontext():
                 hf, report = loader_for(config).from_pretrained(
                     name, dtype=wanted or _dtype(place), device_map=device_map, output_loading_info=True, **where
                 )
@@ -116,7 +120,7 @@ def load_model(
                 f"{name} has no weights for {missing[0]}, which would be left random. Use a whole checkpoint."
             )
         hf = text_model(hf)
-        hf = hf if device_map else hf.to(place)
+        hf = hf if device_map or is_ours_on_cpu else hf.to(place)
         cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(cached, str):
             revision = Path(cached).parent.name  # a branch moves; its commit doesn't
@@ -142,6 +146,8 @@ def load_model(
         with explained(os.fspath(adapter)):
             hf = merge_adapter(hf, os.fspath(adapter))
         files = []
+    if is_ours_on_cpu:
+        compact_layers(hf)  # again, since to merge an adapter reads them all
 
     on_cuda = _home(hf).type == "cuda"
     memory = memory_gb * 2**30 if memory_gb else _batch_memory(hf)
@@ -219,7 +225,9 @@ def _batch_memory(hf: Any) -> float:
     """In bytes. On a CPU it goes by the model, since a machine's free memory may not be this job's to take."""
     if _home(hf).type == "cuda":
         return torch.cuda.mem_get_info(_home(hf))[0] / 2
-    return max(2 * 2**30, hf.get_memory_footprint() / 2)
+    held = bytes_held(hf)
+    in_all = 1.5 * hf.get_memory_footprint()  # so what compact weights save goes to the batch
+    return max(2 * 2**30, min(in_all - held, (psutil.virtual_memory().total - held) / 2))
 
 
 def _device(asked: str | torch.device | None) -> torch.device:

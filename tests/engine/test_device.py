@@ -196,7 +196,7 @@ def test_weights_that_do_not_fit_say_what_to_set(monkeypatch, tiny_folder):
     def full(*_, **__):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(torch.nn.Module, "to", full)
+    monkeypatch.setattr(torch.nn.Module, "register_parameter", full)
     with pytest.raises(ProbesError, match="device_map=auto"):
         load_model(tiny_folder)
 

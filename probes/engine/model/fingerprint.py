@@ -13,6 +13,8 @@ from huggingface_hub import cached_assets_path
 
 from probes.records import ProbesError, digest
 
+from .compact import values_of
+
 _WORTH_REMEMBERING = 2**27
 """Parameters. Fewer are hashed in well under a second."""
 
@@ -58,14 +60,14 @@ def _hash(hf: Any, first_rows: int | None = None) -> str:
     """Of each tensor's row sums, which any training changes. They are sums of the bits taken as integers, so that
     they are the same on every device."""
     state = hashlib.blake2b(digest_size=12)
-    for name, tensor in hf.state_dict().items():
+    for name, tensor in hf.state_dict(keep_vars=True).items():
         state.update(name.encode())
         if tensor.is_meta:
             tensor = _offloaded(hf, name)
         if not tensor.numel():
             continue
         bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
-        rows = torch.atleast_2d(tensor).view(bits).flatten(0, -2)[:first_rows]
+        rows = torch.atleast_2d(values_of(tensor, first_rows)).view(bits).flatten(0, -2)[:first_rows]
         for part in rows.split(4096):
             if part.is_cpu:  # numpy widens as it adds, where torch first makes a wider copy
                 sums = part.numpy().sum(-1, dtype=np.int64)

@@ -15,6 +15,7 @@ from probes.records import ProbesError, Trace, digest
 
 from .adopt import with_ids
 from .bridges import as_bridge
+from .compact import widen
 from .fingerprint import fingerprint
 from .positions import locate
 from .products import faster_forwards
@@ -83,12 +84,14 @@ class Model:
 
     @property
     def hf(self) -> Any:
-        """The Hugging Face model."""
+        """The Hugging Face model, with ordinary parameters. Weights that were held in 16 bits are widened for good."""
         if self.edits:
             raise ProbesError(
                 "Edits are hooks of ours, so `hf` would be the unedited model. If you want that, take it from the "
                 "model that you called `edited` on."
             )
+        for weight in self.network.parameters():
+            widen(weight)
         return self.network
 
     def edited(self, edits: Sequence[Any]) -> "Model":

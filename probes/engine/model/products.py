@@ -8,6 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from . import compact
+
 Matrix = Float[Tensor, "row inner"]
 
 _FEW_ROWS = range(2, 49)
@@ -85,9 +87,11 @@ def _can_slice(weight: Matrix) -> bool:
 
 
 def _forward(linear: nn.Linear, x: Float[Tensor, "*token inner"]) -> Float[Tensor, "*token outer"]:
+    weight = linear.weight
+    if isinstance(weight, compact.CompactWeight):
+        return compact.linear(x, weight, linear.bias)
     if torch.is_grad_enabled():
         return nn.Linear.forward(linear, x)
-    weight = linear.weight
     # The packed path gives one sequence. In a step of generation even a reshape is a cost worth sparing.
     if x.ndim == 3 and x.shape[0] == 1 and 0 < x.shape[1] <= _SLICED_ROWS and _can_slice(weight):
         out = _by_slices(x, weight)
