@@ -2,10 +2,13 @@
 
 import copy
 import gc
+import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,13 +18,17 @@ import tiny
 import torch
 import trl
 from peft import get_peft_model
+from torch.testing import assert_close
 from transformers import Trainer, TrainerCallback, set_seed
+from trl.trainer.utils import add_fused_lm_head
 
 from probes import Asking, ProbesError, TrainingProbe, TrainingSet, ask, load_model, load_run, make_problems
 from probes.analysis import scaling, training
 from probes.records import Readings
 from probes.training import tuning
+from probes.training.data import Lengths
 from probes.training.parts import changes_since, lora_config, matched_ranks, responses
+from probes.training.passes import PassPlan, plan_passes, shorten_passes
 from probes.training.scratch import IGNORED
 
 ASKING = Asking(examples=1, max_tokens=8)
@@ -104,6 +111,62 @@ def test_so_it_does_in_several_processes(tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-3000:]
     assert len(list(tmp_path.glob("probes/step-*/run.json"))) == 4
+
+
+@pytest.mark.parametrize(("kind", "shares_prefix"), [("llama", True), ("gpt2", True), ("granite", False)])
+def test_shortened_passes_give_the_logprobs_and_gradients_of_each_row_alone(kind, shares_prefix):
+    """Padded on both sides, as GRPO's rows are."""
+    rows = [(5, 6, 7, 8, 9, 10, 11), (5, 6, 7, 20, 21, 22), (5, 6, 7, 8, 30, 31, 32, 33)]
+    hf = tiny.build(kind)
+    expected = []
+    for ids in rows:
+        logprobs = hf(torch.tensor([ids])).logits[0, -3:-1].log_softmax(-1)
+        expected.append(logprobs[[0, 1], ids[-2:]])
+    gradients = torch.autograd.grad(torch.cat(expected).sum(), list(hf.parameters()))
+
+    ids = torch.tensor([(0, *rows[0], 0), (*rows[1], 0, 0, 0), (0, *rows[2])])
+    is_taught = torch.isin(ids, torch.tensor([row[-2:] for row in rows]))
+    sizes = []
+    hf.get_input_embeddings().register_forward_hook(lambda _, given, __: sizes.append(given[0].numel()))
+    add_fused_lm_head(hf)
+    shorten_passes(hf, shares_prefix)
+    labels = ids.where(is_taught, IGNORED)
+    output = hf(input_ids=ids, attention_mask=(ids > 0).long(), labels=labels, fused_lm_head=True)
+    assert sizes == [3 + 4 + 3 + 5 if shares_prefix else ids.numel()]
+    assert torch.equal(output.label_mask, is_taught[:, 1:])
+    assert_close(output.log_probs[is_taught[:, 1:]], torch.cat(expected), atol=1e-4, rtol=0)
+    assert_close(torch.autograd.grad(output.log_probs.sum(), list(hf.parameters())), gradients, atol=1e-3, rtol=1e-3)
+
+
+def test_a_step_in_little_memory_has_the_gradient_of_a_plain_one(tmp_path):
+    def first_step(memory):
+        model = replace(tiny.fresh(), memory=memory)
+        data = TrainingSet(
+            model, TAUGHT + make_problems(depths=[3], n=4), apart_from=MEASURED, asking=Asking(examples=2)
+        )
+        settings = {"method": "steps", "parts": "all", "rank": 2, "steps": 1, "every": 1, "depths": None, "problems": 8}
+        settings |= {"batch": 12, "learning_rate": None, "generations": 2, "shuffle_rewards": False, "scratch": None}
+        options = training.TrainOptions(**settings, analyses=[])
+        folder = SimpleNamespace(path=tmp_path, progress=lambda *_: None)
+        trainer = tuning.make_trainer(model, data, options, folder, seed=0)
+        if memory == math.inf:
+            model.network.forward = model.network.forward.__wrapped__
+        trainer.train()
+        logged = trainer.state.log_history[0]
+        return trainer.args.gradient_accumulation_steps, [logged["loss"], logged["grad_norm"]]
+
+    passes, plain = first_step(math.inf)
+    more_passes, shortened = first_step(2**23)
+    assert 1 == passes < more_passes < 12
+    assert shortened == pytest.approx(plain, rel=1e-4)
+
+
+def test_rows_are_joined_only_where_that_is_exact_and_recomputed_only_where_one_would_not_fit():
+    lengths = Lengths(longest=40, shared=30, scored=3)
+    assert plan_passes(tiny.model("llama"), lengths, 32, on_cuda=False) == PassPlan(32, True, False)
+    assert plan_passes(replace(tiny.model("llama"), memory=1), lengths, 32, on_cuda=False) == PassPlan(1, True, True)
+    for kind in ("mistral", "lfm2"):  # a sliding window, and a convolution
+        assert not plan_passes(tiny.model(kind), lengths, 32, on_cuda=False).shares_prefix
 
 
 def test_only_the_output_is_taught_and_nothing_that_is_measured():

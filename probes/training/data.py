@@ -4,11 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from probes.engine.generation.sampling import GREEDY
 from probes.engine.generation.scripts import Completion, Row
 from probes.engine.model.model import Model
+from probes.engine.model.vocabulary import shared_length
 from probes.modes.asker import Asker, Script, Writer
 from probes.modes.asking import Asking
 from probes.modes.prompts import Prompt
@@ -17,6 +18,16 @@ from probes.records import ProbesError, Problem
 from .scratch import IGNORED
 
 log = logging.getLogger(__name__)
+
+
+class Lengths(NamedTuple):
+    """Of the rows that a trainer will meet, in tokens."""
+
+    longest: int
+    shared: int
+    """The start that they all have."""
+    scored: int
+    """The most that are taught in one."""
 
 
 class TrainingSet:
@@ -53,6 +64,15 @@ class TrainingSet:
     def max_tokens(self) -> int:
         """The most tokens that measuring would let a completion have."""
         return max(prompt.most for prompt in self._prompts)
+
+    def lengths(self, supervised: bool) -> Lengths:
+        """Of the rows of `supervised`, or else of `prompts` with the longest completions."""
+        asked = [prompt.trace.prompt_ids for prompt in self._prompts]
+        shared = shared_length(min(asked), max(asked))  # what the first and the last in order share, all do
+        if not supervised:
+            return Lengths(max(map(len, asked)) + self.max_tokens, shared, self.max_tokens)
+        whole = [len(ids) for ids in self.supervised["input_ids"]]
+        return Lengths(max(whole), shared, max(length - len(ids) for length, ids in zip(whole, asked, strict=True)))
 
     @cached_property
     def supervised(self) -> Any:

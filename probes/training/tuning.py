@@ -15,6 +15,7 @@ from probes.runs.folder import RunFolder
 from probes.training import scratch
 from probes.training.data import TrainingSet
 from probes.training.parts import lora_config, matched_ranks
+from probes.training.passes import plan_passes, shorten_passes
 
 _LOGS_A_MEASUREMENT = 5
 
@@ -25,10 +26,12 @@ def make_trainer(model: Model, data: TrainingSet, options: TrainOptions, folder:
 
     set_seed(seed)  # for the adapters' first weights
     on_cuda = model.device.type == "cuda" or (bool(options.scratch) and torch.cuda.is_available())
+    plan = plan_passes(model, data.lengths(supervised=options.method != "grpo"), options.batch, on_cuda)
     arguments = {
         "output_dir": str(folder.path / "checkpoints"),
         "max_steps": options.steps,
-        "per_device_train_batch_size": options.batch,
+        "per_device_train_batch_size": plan.rows,
+        "gradient_accumulation_steps": options.batch // plan.rows,
         "learning_rate": options.rate,
         "warmup_steps": options.steps // 20,
         "seed": seed,
@@ -39,8 +42,8 @@ def make_trainer(model: Model, data: TrainingSet, options: TrainOptions, folder:
         "logging_steps": max(1, options.every // _LOGS_A_MEASUREMENT),
         "disable_tqdm": True,
     }
-    if not on_cuda:
-        # TRL recomputes activations to save memory, which a CPU is seldom short of. The setting has been renamed.
+    if not plan.recomputes:
+        # TRL recomputes activations unless it is told not to. The setting has been renamed.
         is_renamed = hasattr(trl.SFTConfig, "activation_checkpointing")
         arguments["activation_checkpointing" if is_renamed else "gradient_checkpointing"] = False
     shared = {"model": model.network, "processing_class": model.vocabulary.tokenizer, "callbacks": [_Progress(folder)]}
@@ -55,6 +58,7 @@ def make_trainer(model: Model, data: TrainingSet, options: TrainOptions, folder:
         config = trl.SFTConfig(**arguments, max_length=None)
         trainer = trl.SFTTrainer(**shared, args=config, train_dataset=data.supervised)
     trainer.remove_callback(PrinterCallback)
+    shorten_passes(model.network, plan.shares_prefix)
     return trainer
 
 
