@@ -9,7 +9,7 @@ from probes.jobs.job import Job
 from probes.records import AwaitsMerge, Result
 
 _PARTS: dict[Analysis, dict[str, Any]] = {
-    depth.ANALYSIS: {"wordings": 1, "routing": False, "grid": 4},
+    depth.ANALYSIS: {"wordings": 3, "routing": False, "controls": False},
     heads.ANALYSIS: {"controls": False},
     layers.ANALYSIS: {"controls": False, "causal_n": 8, "reach": 512},
     entropy.ANALYSIS: {"controls": False, "settle": True},

@@ -1,6 +1,6 @@
 """The ladder: the grid of depth by length in one pass, on five models and two tasks.
 
-What counts as a cause is the rule of `probes/analysis/depth/conclude_grid.py`, which was fixed before these runs.
+A run's `cause` is as its release concluded it.
 """
 
 from collections.abc import Iterator
@@ -36,18 +36,15 @@ def _rungs(runs: dict[str, Run], task: str) -> dict[str, Depth]:
 
 
 def table(runs: dict[str, Run]) -> Iterator[str]:
-    yield (
-        "| Task | Model | Limit | Margin among other steps | A step off the path | Depth itself | "
-        "Depth's share | Cause |\n"
-        "|---|---|---|---|---|---|---|---|"
-    )
+    yield "| Task | Model | Limit | Margin among other steps | A step off the path | Depth itself | Cause |"
+    yield "|---|---|---|---|---|---|---|"
     for task in TASKS:
         for model, found in _rungs(runs, task).items():
             limit = found.curves.limit["direct"]
-            grid = found.causes.step_costs["direct"]
-            costs = grid.log_odds
-            cells = found.causes.depth_by_length_table
+            costs = found.costs.step_costs["direct"].log_odds
+            cells = found.costs.depth_by_length_table
             longest = cells[(cells["depth"] == 1) & (cells["length"] == cells["length"].max())].iloc[0]
+            hides_depth = (cells.query("depth == 1 and length > 1")["accuracy_low"] <= found.curves.chance).all()
             row = [
                 task,
                 model,
@@ -55,8 +52,7 @@ def table(runs: dict[str, Run]) -> Iterator[str]:
                 f"{longest['margin']:z.2f} [{longest['margin_low']:z.2f}, {longest['margin_high']:z.2f}]",
                 f"{costs.off_path}",
                 f"{costs.excess}",
-                f"{costs.depth_share:.0%}" if costs.depth_share.n else "–",
-                f"{grid.cause}, depth can't be seen" if grid.hides_depth else grid.cause,
+                f"{found.cause}, depth can't be seen" if hides_depth else found.cause,
             ]
             yield f"| {' | '.join(row)} |"
 
@@ -68,7 +64,7 @@ def draw(runs: dict[str, Run], path: Path) -> None:
         figure, axes = panels(titles, height=1.7, across=len(MODELS), sharex="row", sharey=True)
         figure.set_figwidth(2.2 * COLUMN)
         for ax, (task, _, found) in zip(axes, rungs, strict=True):
-            cells = found.causes.depth_by_length_table
+            cells = found.costs.depth_by_length_table
             shallow = cells[cells["depth"] == 1]
             plain = cells[cells["depth"] == cells["length"]]
             curves(ax, shallow, "length", "accuracy", label="one step is needed", color=COLOURS[0], marker="o")

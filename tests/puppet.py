@@ -3,6 +3,7 @@
 A policy takes the prompt, the output so far and a seed, and gives the text that it would write next.
 """
 
+import random
 import re
 from functools import cache
 
@@ -61,3 +62,22 @@ def solver(slip=lambda name, seed: 0, reads_steps=True):
         return wanted[len(partial) :] if wanted.startswith(partial) else "\n"
 
     return policy
+
+
+def answering_if(can_answer):
+    """Answers a program at once. It guesses unless `can_answer(depth, length, whether the last line is asked)`."""
+
+    @cache
+    def answer(prompt, seed):
+        program, _, rest = prompt.rpartition("print(")
+        values = {}
+        depths = {}
+        for name, parent, operation in re.findall(r"(\w+) = (\w+)(.*)", program.rpartition("print(")[2]):
+            values[name] = eval(parent + operation, {}, values)
+            depths[name] = depths.get(parent, -1) + 1
+        asked = rest.partition(")")[0]
+        if asked in values and can_answer(depths[asked], len(values) - 1, asked == list(values)[-1]):
+            return values[asked]
+        return random.Random(seed).randrange(10)
+
+    return lambda prompt, output, seed: f" {answer(prompt, seed)}\n"[len(output) :] or END

@@ -11,3 +11,5 @@ depth:
   wordings: 3
   routing: true
   grid: 8
+  cell_n: null
+  controls: true

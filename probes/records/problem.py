@@ -107,7 +107,7 @@ class Problem:
     """Sets of worked examples to prompt with: one set a wording."""
 
     shallower: "Callable[..., Problem] | None" = field(default=None, repr=False, compare=False)
-    """Gives its shallow twin of some depth: as many steps, with the same operations and answer. It is not saved."""
+    """Gives its shallow twin of some depth: as many steps, with the same operands and answer. It is not saved."""
     recipe: "Callable[[int, str], Problem | None] | None" = field(default=None, repr=False, compare=False)
     """Gives its twins at a hop. It is not saved."""
 

@@ -143,14 +143,14 @@ def _limits(named: Named) -> pd.DataFrame:
     for label, run in named.items():
         if "depth" not in run.results:
             continue
-        curves = depth.ANALYSIS.typed(run.results["depth"]).curves
+        found = depth.ANALYSIS.typed(run.results["depth"])
         model = run.info["model"]
-        depths = curves.depth_table["depth"]
-        of_run = {"first": depths.min(), "last": depths.max(), "layers": model["n_layers"]}
-        of_run |= {"parameters": model["parameters"], "training_step": _training_step(run)}
-        for mode, limit in curves.limit.items():
+        of_run = {"layers": model["n_layers"], "parameters": model["parameters"], "training_step": _training_step(run)}
+        for mode, limit in found.curves.limit.items():
+            is_on_chains = found.one_pass and found.one_pass.mode == mode
+            depths = (found.one_pass.one_pass_table if is_on_chains else found.curves.depth_table)["depth"]
             row = {"run": label, "mode": mode, "n": limit.depth.n, **_finite("limit", limit.depth)}
-            rows.append(row | {"status": limit.status} | of_run)
+            rows.append(row | {"status": limit.status, "first": depths.min(), "last": depths.max()} | of_run)
     return pd.DataFrame(rows)
 
 

@@ -20,6 +20,8 @@ FORMAT = 3
 _ADDED_SETTINGS: dict[str, Any] = {
     "asking.system": None,
     "conditions": None,
+    "depth.cell_n": None,
+    "depth.controls": True,
     "depth.grid": 8,
     "entropy.settle": None,
     "layers.reach": None,

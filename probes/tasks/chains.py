@@ -73,6 +73,11 @@ class Arithmetic(Calculating, Program):
         start = problem.steps[problem.chain()[0]].operands[0].value
         return (start == problem.answer) == has_turn
 
+    def stand_ins(self, link: Link) -> list[Link]:
+        """The same operand under each other operator."""
+        signs = sorted(set(self.operators) - {link.operator})
+        return [link._replace(operator=sign) for sign in signs if link.operand > 1 or sign in "+-"]
+
     def off_path(self, link: Link, values: tuple[int, int]) -> Link:
         """A division that would leave a remainder becomes a product."""
         is_whole = link.operator != "/" or not any(value % link.operand for value in values)

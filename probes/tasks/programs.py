@@ -95,7 +95,8 @@ class Program(Generated):
         problem = replace(self._with_twin(program, Line(0, depth)), recipe=self._recipe(program, depth))
         if self.length:
             return replace(problem, family=digest(chains, shown))
-        return replace(problem, shallower=Shallower(partial(self._shallow, program), depth, rng.random()))
+        shallower = Shallower(partial(self._shallow, program), partial(self._last_step, program), depth, rng.random())
+        return replace(problem, shallower=shallower)
 
     def others(self, value: int, link: Link) -> list[Link]:
         """The steps that differ from this one, taken on this value, in its operand alone."""
@@ -121,6 +122,18 @@ class Program(Generated):
         """The same operation, on another variable: one that has these values in the problem and its twin."""
         return link._replace(values=(self.step(values[0], link), self.step(values[1], link)))
 
+    def stand_ins(self, link: Link) -> list[Link]:
+        """Like steps, for where this one would leave the range of values."""
+        return []
+
+    def _last_step(self, deep: _Listing) -> Problem:
+        """The deep chain's last step alone. Any other chain keeps its first."""
+        *_, before, last = deep.chains[0]
+        chains = [[Link("", None, before.values), last], *(chain[:2] for chain in deep.chains[1:])]
+        shown = [line for line in deep.shown if line.hop <= 1]
+        solved = [line for line in deep.solved if line.hop <= 1]
+        return self._with_twin(_Listing(chains, shown, solved, deep.parents), Line(0, 1))
+
     def _shallow(self, deep: _Listing, path: list[int], rng: Random) -> Problem:
         """The deep chain's last steps lead to the same answer, from a start that is moved up to them. Its first steps
         fill the other lines, and each hangs on any earlier variable."""
@@ -140,13 +153,24 @@ class Program(Generated):
                 program.parents[line] = latest
                 latest = line
                 continue
-            link = next(off_path)
-            moved = {parent: self.off_path(link, program.values(parent)) for parent in deep.solved[:index]}
-            in_range = [parent for parent in moved if all(value in self.answers() for value in moved[parent].values)]
-            unchanged = [parent for parent in in_range if moved[parent].operator == link.operator]
-            program.parents[line] = rng.choice(unchanged or in_range or list(moved))
-            chain.append(moved[program.parents[line]])
+            program.parents[line], link = self._hang(next(off_path), deep.solved[:index], program, rng)
+            chain.append(link)
         return self._with_twin(program, latest)
+
+    def _hang(self, link: Link, earlier: list[Line], program: _Listing, rng: Random) -> tuple[Line, Link]:
+        """An earlier variable for a step off the path to read, and that step. A value out of range would give the
+        line away, so the step is changed where no variable keeps it in range."""
+
+        def faults(option: tuple[Line, Link]) -> tuple[bool, bool, bool]:
+            _, moved = option
+            in_problem, in_twin = (value in self.answers() for value in moved.values)
+            return not in_problem, not in_twin, moved.rule != link.rule
+
+        options = []
+        for step in [link, *self.stand_ins(link)]:
+            options += [(parent, self.off_path(step, program.values(parent))) for parent in earlier]
+        fewest = min(map(faults, options))
+        return rng.choice([option for option in options if faults(option) == fewest])
 
     def _with_twin(self, program: _Listing, asked: Line) -> Problem:
         return replace(self._write(program, asked, side=0), twin=self._write(program, asked, side=1))

@@ -37,7 +37,8 @@ class Word(Calculating, Generated):
         links = walk(rng, depth, answer, self.answers(), self.operators, range(2, self.max_operand + 1))
         wording = rng.random()
         problem = self._with_twin(links, {}, wording)
-        return replace(problem, shallower=Shallower(partial(self._shallow, links, wording), depth, wording))
+        last_step = partial(self._with_twin, [Link("", None, links[-2].values), links[-1]], {}, wording)
+        return replace(problem, shallower=Shallower(partial(self._shallow, links, wording), last_step, depth, wording))
 
     def _shallow(self, deep: list[Link], wording: float, path: list[int], _rng: Random) -> Problem:
         """The deep story's last steps lead to the same answer. Its first steps happen to a bystander."""

@@ -30,6 +30,9 @@ _REPEATS_BEFORE_GIVING_UP = 5
 Examples = tuple[tuple[Problem, ...], ...]
 """A set for each wording."""
 
+ANYWHERE, LAST, ALONE = "anywhere", "last", "alone"
+"""The forms of a shallow twin: its needed step at each place in turn, or last, or with no other step beside it."""
+
 
 @checked
 def make_problems(
@@ -78,7 +81,7 @@ class Generated:
             for s in range(EXAMPLE_SETS)
         )
         shown_questions = {example.question for group in examples for example in group}
-        twin_examples = tuple(tuple(map(_half_as_deep, group)) for group in examples)
+        twin_examples = tuple(_of_mixed_kinds(group, turn) for turn, group in enumerate(examples))
         problems = []
         for depth in depths:
             for index, problem in enumerate(self._distinct(seed, split, depth, n, shown_questions)):
@@ -136,29 +139,42 @@ class Shallower:
 
     write: Callable[[list[int], Random], Problem]
     """Takes which of the steps, counted from 1, are to lie on the path to the answer."""
+    write_alone: Callable[[], Problem]
+    """Gives the last step as a problem of its own."""
     length: int
     seed: float
 
-    def __call__(self, depth: int, turn: int = 0) -> Problem:
+    def __call__(self, depth: int, turn: int = 0, form: str = ANYWHERE) -> Problem:
+        if form == ALONE:
+            return self.write_alone()
         # The needed step takes each place that it can have in turn, since recency alone solves a last one.
         rng = seeded(self.seed, depth)
-        needed = depth + turn % (self.length - depth + 1)
+        needed = self.length if form == LAST else depth + turn % (self.length - depth + 1)
         path = [*sorted(rng.sample(range(1, needed), depth - 1)), needed]
         return self.write(path, rng)
 
 
-def _half_as_deep(example: Problem) -> Problem:
-    """Plain examples always ask for their last step, and would teach the model to look nowhere else."""
-    if not example.shallower or not example.depth:
-        return example
-    return example.shallower(max(1, example.depth // 2), turn=len(example.question))
+def _of_mixed_kinds(examples: Sequence[Problem], turn: int) -> tuple[Problem, ...]:
+    """Whole chains and twins of depth 1 in turn. Examples of one kind would teach the model to expect that kind."""
+    mixed = []
+    for example in examples:
+        if example.shallower and example.depth != 1:
+            turn += 1
+            if turn % 2:
+                example = example.shallower(1, turn=len(example.question) + turn // 2)
+        mixed.append(example)
+    return tuple(mixed)
 
 
-def _shallow_twin(deep: Problem, turn: int, examples: Examples, depth: int) -> Problem:
+def _shallow_twin(deep: Problem, turn: int, examples: Examples, depth: int, form: str = ANYWHERE) -> Problem:
+    """All twins of a problem get the same examples. Its twin of its own depth is itself, with those examples."""
     assert deep.shallower
-    problem = deep.shallower(depth, turn)
-    name = f"{deep.id}-at-{depth}"
+    problem = deep.shallower(depth, turn, form)
+    name = f"{deep.id}-at-{depth}" if form == ANYWHERE else f"{deep.id}-at-{depth}-{form}"
     twin = problem.twin and replace(problem.twin, id=f"{name}-twin")
+    # One-line problems are few, and a prompt that left one out of its examples would differ from its twins' prompts.
+    one_line = deep.shallower(1, form=ALONE).question
+    examples = tuple(tuple(example for example in group if example.question != one_line) for group in examples)
     return replace(problem, id=name, family=deep.family, twin=twin).with_examples(examples)
 
 

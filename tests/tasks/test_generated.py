@@ -143,8 +143,27 @@ def test_a_shallow_twin_has_the_same_length_and_answer_with_fewer_steps_on_the_p
             assert run_program(shallow.question) == int(shallow.answer)
             assert run_program(shallow.twin.question) == int(shallow.twin.answer)
         if "operators" not in options and task != "word":
-            operations = [sorted(re.findall(r"[-+] \d|\[[\d, ]+\]", one.question)) for one in (deep, shallow)]
-            assert operations[0] == operations[1]
+            operands = [sorted(re.findall(r"(?<=[-+] )\d|\[[\d, ]+\]", one.question)) for one in (deep, shallow)]
+            assert operands[0] == operands[1]
+
+        alone = deep.shallower(1, "alone")
+        assert (alone.answer, alone.depth, alone.length) == (deep.answer, 1, 1)
+        assert alone.steps[-1].rule == deep.steps[-1].rule
+        assert task == "word" or run_program(alone.question) == int(deep.answer)
+        assert deep.shallower(length).question == deep.question
+
+
+def test_all_forms_of_a_chain_share_their_range_and_their_examples_of_mixed_kinds():
+    for deep in make_problems(depths=[2, 3], n=40):
+        whole = deep.shallower(deep.depth)
+        twins = [deep.shallower(1, form) for form in ("anywhere", "last", "alone")]
+        assert twins[1].question[-2] == deep.question[-2]
+        for twin in twins:
+            assert twin.examples == whole.examples
+            assert all(0 <= int(value) <= 9 for value in twin.distractors)
+        for group in whole.examples:
+            assert twins[2].question not in [example.question for example in group]
+            assert {example.depth == example.length for example in group[:4] if example.length > 1} == {True, False}
 
 
 def test_the_needed_line_of_a_shallow_twin_takes_each_place_equally_often():

@@ -28,7 +28,7 @@ from probes.stats.intervals import gain, mean, pool, proportion
 from probes.text.numbers import find_numbers, show
 from probes.text.spelling import canonical, spelled
 
-from .conclude_curve import limit_of
+from .conclude_curve import has_own_limit, limit_of
 
 _FEWEST_FOR_WARNING = 8
 """With fewer problems at a depth, even a model that gets them all right may not clearly beat a shortcut."""
@@ -80,6 +80,8 @@ class DepthControls:
     wordings_table: pd.DataFrame | None
     wrong_answers_table: pd.DataFrame
     baseline: Detail[str]
+    thinking_mode: Detail[str | None]
+    """The mode whose gain over one pass the answer gives."""
     extra_tokens: Detail[dict[str, float]]
     matches: Detail[dict[str, list[Match]]]
     telling: Detail[dict[str, Kind]]
@@ -107,7 +109,7 @@ def conclude_controls(readings: Readings) -> DepthControls:
             matched[mode] = depths
 
     is_reworded = any(trace.wording for trace in readings.traces)
-    wordings, wordings_table = _wordings(readings.traces, facts["modes"]) if is_reworded else (None, None)
+    wordings, wordings_table = _wordings(readings) if is_reworded else (None, None)
     wrong = {mode: _wrong_answers(mode, traces[mode]) for mode in facts["one_pass"]}
     memorised = {}
     on_originals = {}
@@ -127,6 +129,7 @@ def conclude_controls(readings: Readings) -> DepthControls:
         wordings_table=wordings_table,
         wrong_answers_table=stacked(table for _, table in wrong.values()),
         baseline=baseline,
+        thinking_mode=_thinking_mode(facts["modes"], facts["one_pass"]),
         extra_tokens={mode: tokens[mode] - tokens[baseline] for mode in others},
         matches=matches,
         telling={mode: kind for mode, (kind, _) in wrong.items() if kind},
@@ -134,6 +137,13 @@ def conclude_controls(readings: Readings) -> DepthControls:
         lacks_wordings=facts["given"] and facts["wordings"] > 1 and not is_reworded,
         lacks_originals=facts["given"] and any(problem.perturbed for problem in problems),
     )
+
+
+def _thinking_mode(modes: list[str], one_pass: list[str]) -> str | None:
+    thinking = [mode for mode in modes if mode not in one_pass]
+    if not thinking or not one_pass:
+        return None
+    return "native" if "native" in thinking else thinking[0]
 
 
 def _costs(traces: list[Trace]) -> list[int]:
@@ -194,8 +204,8 @@ def _matches(traces: list[Trace], solved: pd.DataFrame, floor: float) -> list[Ma
     return matches
 
 
-def _wordings(traces: list[Trace], modes: list[str]) -> tuple[dict[str, Spread], pd.DataFrame]:
-    groups = grouped(traces, lambda trace: (trace.mode, trace.wording))
+def _wordings(readings: Readings) -> tuple[dict[str, Spread], pd.DataFrame]:
+    groups = grouped(readings.traces, lambda trace: (trace.mode, trace.wording))
     rows = []
     for (mode, wording), asked in groups.items():
         for depth, cell in by_depth(asked).items():
@@ -203,12 +213,12 @@ def _wordings(traces: list[Trace], modes: list[str]) -> tuple[dict[str, Spread],
             rows.append({"mode": mode, "wording": wording, "depth": depth, "n": right.n, **cells(accuracy=right)})
 
     spreads = {}
-    for mode in modes:
+    for mode in readings.facts["modes"]:
         repeats = [asked for (name, _), asked in groups.items() if name == mode]
         if len(repeats) == 1:
             continue
         floor = chance([trace.problem for trace in repeats[0]])
-        limits = list(filter(None, (limit_of(asked, floor) for asked in repeats)))
+        limits = list(filter(None, (limit_of(asked, floor) for asked in repeats if has_own_limit(readings, mode))))
         spreads[mode] = Spread(
             accuracy=[accuracy(asked).value for asked in repeats],
             limit=[limit.depth.value for limit in limits],

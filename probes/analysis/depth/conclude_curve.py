@@ -1,6 +1,6 @@
 """Each mode's accuracy by depth, and its limit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -43,6 +43,8 @@ class Curve:
     """What qualifies one mode's limit."""
 
     by_depth: dict[int, Estimate]
+    has_limit: bool
+    """Whether the limit is that of this curve."""
     rise: Rise | None
     limit_at_best: DepthLimit | None
     """If every cut-off trace were right."""
@@ -55,7 +57,7 @@ class Curve:
 @dataclass(frozen=True, kw_only=True)
 class Curves:
     limit: dict[str, DepthLimit]
-    """By mode, where the problems have depths."""
+    """By mode, where the problems have depths. That of one pass is of planned chains, where there are any."""
     accuracy: dict[str, Estimate]
     chance: float
     design: str
@@ -66,15 +68,16 @@ class Curves:
     has_one_pass: Detail[bool]
 
 
-def conclude_curves(readings: Readings) -> Curves:
-    """Accuracy at each depth, and each mode's limit, against the best constant answer as the baseline."""
+def conclude_curves(readings: Readings, on_chains: Mapping[str, DepthLimit] | None = None) -> Curves:
+    """Accuracy at each depth, and each mode's limit, against the best constant answer as the baseline. A mode whose
+    limit was found `on_chains` keeps that one."""
     problems = problems_of(readings.traces)
     floor = chance(problems)
     traces = {mode: readings.traces_of(mode) for mode in readings.facts["modes"]}
-    limits = {}
+    limits = dict(on_chains or {})
     rows = []
     for mode, asked in traces.items():
-        limit = limit_of(asked, floor)
+        limit = limit_of(asked, floor) if mode not in limits and has_own_limit(readings, mode) else None
         if limit:
             limits[mode] = limit
         rows += _rows(mode, asked, readings.rows("answers", mode=mode))
@@ -85,9 +88,17 @@ def conclude_curves(readings: Readings) -> Curves:
         design=problems[0].design,
         one_token_answers=readings.facts["one_token_answers"],
         depth_table=pd.DataFrame(rows).astype({"depth": "Int64"}),
-        curves={mode: _curve(asked, floor) for mode, asked in traces.items()},
+        curves={mode: _curve(asked, floor, has_own_limit(readings, mode)) for mode, asked in traces.items()},
         has_one_pass=bool(readings.facts["one_pass"]),
     )
+
+
+def has_own_limit(readings: Readings, mode: str) -> bool:
+    """Whether the run's own problems give this mode's limit. Where chains were planned, they give that of one pass,
+    and a data set's would be of another task."""
+    if not readings.facts["chains"]["planned"]:
+        return True
+    return mode != readings.facts["one_pass"][0] and readings.traces[0].problem.design != "observed"
 
 
 def limit_of(traces: Sequence[Trace], floor: float, cut_off_counts: bool = False) -> DepthLimit | None:
@@ -134,14 +145,15 @@ def _rows(mode: str, traces: list[Trace], answers: pd.DataFrame) -> list[dict[st
     return rows
 
 
-def _curve(traces: list[Trace], floor: float) -> Curve:
+def _curve(traces: list[Trace], floor: float, has_limit: bool) -> Curve:
     accuracies = {depth: accuracy(cell) for depth, cell in by_depth(traces).items() if depth is not None}
     cut_off = [trace for trace in traces if trace.verdict == CUT_OFF]
     may_be_right = [trace.verdict in (RIGHT, CUT_OFF) for trace in traces]
     return Curve(
         by_depth=accuracies,
-        rise=_rise(accuracies, floor),
-        limit_at_best=limit_of(traces, floor, cut_off_counts=True),
+        has_limit=has_limit and bool(accuracies),
+        rise=rise_in(accuracies, floor),
+        limit_at_best=limit_of(traces, floor, cut_off_counts=True) if has_limit else None,
         accuracy_at_best=proportion(may_be_right, owners(traces)),
         traces=len(traces),
         cut_off=len(cut_off),
@@ -149,7 +161,7 @@ def _curve(traces: list[Trace], floor: float) -> Curve:
     )
 
 
-def _rise(accuracies: dict[int, Estimate], floor: float) -> Rise | None:
+def rise_in(accuracies: dict[int, Estimate], floor: float) -> Rise | None:
     """A depth that fails, and a deeper one that holds and is clearly better. The limit's fit would smooth that over."""
     for shallow, deep in combinations(accuracies, 2):
         crosses_upward = accuracies[shallow].value < halfway(floor) <= accuracies[deep].value

@@ -22,17 +22,10 @@ from probes.stats.inference import partial_slope
 from probes.stats.intervals import DRAWS, NOTHING, around, pool, proportion
 from probes.stats.limit import find_limit
 from probes.stats.regression import Cells, can_tell, linear_slope, logistic_slope
+from probes.tasks.task import LAST
 
 from .conclude_curve import DepthLimit, margin
 
-DEPTH = "depth"
-LENGTH = "length"
-BOTH = "both"
-UNDETERMINED = "undetermined"
-
-_DOUBT = 0.005
-"""A cost is clear if under this share of its draws are at zero or below: its 99% interval is above zero. Two costs are
-tested, so at 95% one model in twenty would be given a cause that it lacks."""
 Drawn = Float[np.ndarray, "draw"]
 """The estimate, and then its bootstrap draws."""
 
@@ -42,9 +35,6 @@ class Costs:
     on_path: Estimate
     off_path: Estimate
     excess: Estimate
-    depth_share: Estimate
-    """excess / on_path: 0 if a step costs only by making the problem longer, and 1 if only by making it deeper. It is
-    not given unless a step on the path clearly costs something."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,31 +48,23 @@ class LimitAtLength:
 class Grid:
     """Of one mode."""
 
-    cause: str
     log_odds: Costs
     """Of a right answer."""
     margin: Costs
     """In nats."""
-    shallow_accuracy: Estimate
-    """At depth 1, with other steps beside the needed one."""
-    hides_depth: bool
-    """Whether that is not clearly above chance, so that no further fall with depth could be seen."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Causes:
-    cause: str
-    """Of the first one-pass mode's fall: `depth`, `length`, `both` or `undetermined`."""
+class StepCosts:
     step_costs: dict[str, Grid]
     limit_at_length: dict[str, LimitAtLength]
     depth_by_length_table: pd.DataFrame
     observed_depth_effect: dict[str, Estimate] | None = None
     """For a data set, by mode: the change in accuracy with a step of depth, at the same count of steps and length of
     question."""
-    lacks_grid: Detail[bool]
 
 
-def conclude_causes(readings: Readings) -> Causes:
+def conclude_step_costs(readings: Readings) -> StepCosts:
     """The costs in each one-pass mode. For a data set, whose depths nobody set, a regression stands in."""
     problems = problems_of(readings.traces)
     floor = chance(problems)
@@ -93,9 +75,10 @@ def conclude_causes(readings: Readings) -> Causes:
         rows = _answers(readings, mode)
         if rows.empty:
             continue
-        grids[mode] = grid_of(rows, floor)
+        grids[mode] = grid_of(rows)
         tables.append(_table(mode, rows))
-        limit = _limit_at_length(rows, floor)
+        # Planned chains have twins at depth 1 alone, which would give a second and coarser limit of one pass.
+        limit = None if readings.facts["chains"]["planned"] else _limit_at_length(rows, floor)
         if limit:
             limits[mode] = limit
 
@@ -103,30 +86,39 @@ def conclude_causes(readings: Readings) -> Causes:
     is_observed = problems[0].design == "observed"
     if is_observed and any(problem.depth is not None for problem in problems):
         observed = {mode: observed_effect(readings.traces_of(mode)) for mode in readings.facts["modes"]}
-    return Causes(
-        cause=next((grid.cause for grid in grids.values()), UNDETERMINED),
+    return StepCosts(
         step_costs=grids,
         limit_at_length=limits,
         depth_by_length_table=stacked(tables),
         observed_depth_effect=observed,
-        lacks_grid=not grids and not is_observed and len({problem.depth for problem in problems}) > 1,
     )
 
 
 def _answers(readings: Readings, mode: str) -> pd.DataFrame:
-    """A row for each problem and shallow twin. There are none unless depth or length varies without the other."""
+    """A row for each chain and shallow twin. There are none unless depth or length varies without the other."""
+    rows = readings.rows("chains", mode=mode)
+    rows = rows[rows["form"] != LAST] if len(rows) else _own_answers(readings, mode)
+    if rows.empty:
+        return rows
+    rows = rows.astype({"depth": int, "length": int})
+    depth, length = rows[["depth", "length"]].to_numpy().T
+    if not can_tell(depth, length) and not can_tell(length, depth):
+        return pd.DataFrame()
+    return rows.assign(margin=margin(rows) if "gold" in rows else np.nan)
+
+
+def _own_answers(readings: Readings, mode: str) -> pd.DataFrame:
+    """With no twins, a task may itself vary one of the two alone."""
     traces = readings.traces_of(mode)
     if not traces or any(trace.problem.length is None for trace in traces):
         return pd.DataFrame()
-    plain = readings.rows("answers", mode=mode).assign(
+    scored = readings.rows("answers", mode=mode)
+    return (scored if len(scored) else about(traces)).assign(
         length=[trace.problem.length for trace in traces],
         # In the parallel control, `depth` sets only the length.
         depth=[1 if trace.problem.design == "length" else trace.depth for trace in traces],
         right=rightness(traces),
     )
-    rows = stacked([plain, readings.rows("shallow", mode=mode)]).astype({"depth": int})
-    depth, length = rows[["depth", "length"]].to_numpy().T
-    return rows.assign(margin=margin(rows)) if can_tell(depth, length) or can_tell(length, depth) else pd.DataFrame()
 
 
 def _table(mode: str, rows: pd.DataFrame) -> pd.DataFrame:
@@ -138,7 +130,7 @@ def _table(mode: str, rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def grid_of(rows: pd.DataFrame, floor: float) -> Grid:
+def grid_of(rows: pd.DataFrame) -> Grid:
     """`rows` has each answer's `family`, `depth`, `length`, `right` and `margin`."""
     right = rows.pivot_table("right", "family", ["depth", "length"])
     margins = rows.pivot_table("margin", "family", ["depth", "length"]).reindex_like(right)
@@ -159,24 +151,14 @@ def grid_of(rows: pd.DataFrame, floor: float) -> Grid:
     hits = total(right) + half_an_answer()
     misses = total(1 - right) + half_an_answer()
     off_path, excess = _falls(depth, length, lambda varied, fixed: logistic_slope(varied, fixed, hits, misses))
-    margin_costs = Costs(on_path=NOTHING, off_path=NOTHING, excess=NOTHING, depth_share=NOTHING)
+    margin_costs = Costs(on_path=NOTHING, off_path=NOTHING, excess=NOTHING)
     if margins.notna().any().all():
         sums = total(margins)
         counts = total(margins.notna())
         margin_costs = _costs(
             *_falls(depth, length, lambda varied, fixed: linear_slope(varied, fixed, sums, counts)), n
         )
-
-    shallow = rows[(rows["depth"] == 1) & (rows["length"] > 1)]
-    shallow_accuracy = proportion(shallow["right"], shallow["family"])
-    causes = {(True, True): BOTH, (True, False): DEPTH, (False, True): LENGTH, (False, False): UNDETERMINED}
-    return Grid(
-        cause=causes[_is_clear(excess), _is_clear(off_path)],
-        log_odds=_costs(off_path, excess, n),
-        margin=margin_costs,
-        shallow_accuracy=shallow_accuracy,
-        hides_depth=bool(shallow_accuracy.low <= floor),
-    )
+    return Grid(log_odds=_costs(off_path, excess, n), margin=margin_costs)
 
 
 def _falls(depth: Cells, length: Cells, slope: Callable[[Cells, Cells], Drawn]) -> tuple[Drawn, Drawn]:
@@ -187,21 +169,11 @@ def _falls(depth: Cells, length: Cells, slope: Callable[[Cells, Cells], Drawn]) 
     return off_path, excess
 
 
-def _is_clear(cost: Drawn) -> bool:
-    return bool(np.mean(cost[1:] > 0) > 1 - _DOUBT)
-
-
 def _costs(off_path: Drawn, excess: Drawn, n: int) -> Costs:
     def estimate(drawn: Drawn) -> Estimate:
         return around(drawn[0], drawn[1:], n)
 
-    on_path = off_path + excess
-    return Costs(
-        on_path=estimate(on_path),
-        off_path=estimate(off_path),
-        excess=estimate(excess),
-        depth_share=estimate(excess / on_path) if _is_clear(on_path) else NOTHING,
-    )
+    return Costs(on_path=estimate(off_path + excess), off_path=estimate(off_path), excess=estimate(excess))
 
 
 def _limit_at_length(rows: pd.DataFrame, floor: float) -> LimitAtLength | None:

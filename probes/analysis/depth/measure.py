@@ -13,12 +13,23 @@ from probes.analysis.tidy import about, stacked
 from probes.methods import Layout, Reading, predicting, token_logprob
 from probes.methods.forcing import Cut, score_answers
 from probes.modes.asker import Asker
-from probes.records import Problem, Readings, Trace
+from probes.records import Readings, Trace
+from probes.tasks.task import ALONE, ANYWHERE, LAST
 
 from . import DepthOptions
+from .chains import WHOLE, chain_rows
+from .pilot import ask_in_wordings, usable_wordings
+from .plan import ChainPlan, plan_chains
 
 _NO_ANSWER = -1e9
 """The confidence of a trace that gave no answer: lower than any other."""
+_SCORES = ["gold", "other", "twin_gold", "twin_other"]
+_LABELS = {
+    WHOLE: ", of chains",
+    ANYWHERE: ", of shallow twins",
+    LAST: ", of easier twins",
+    ALONE: ", of one-line problems",
+}
 
 
 def _ask(asker: Asker, modes: Sequence[str] | None) -> dict[str, list[Trace]]:
@@ -42,33 +53,50 @@ def requests(asker: Asker, modes: Sequence[str] | None, options: DepthOptions) -
 
 
 def measure(asker: Asker, modes: Sequence[str] | None, options: DepthOptions) -> Readings:
-    """Accuracy needs only the traces. The tables are for the margin, the controls and routing."""
+    """Accuracy needs only the traces. The tables are for the one-pass chains, the margin, the controls and routing."""
     traces = _ask(asker, modes)
     modes = list(traces)
     one_pass = [mode for mode in modes if asker.mode(mode).one_pass]
     routed = _routed(asker, modes, options)
 
-    tables = {"answers": stacked(_score_golds(asker, traces[mode]) for mode in one_pass)}
-    for mode in modes:
-        for wording in _other_wordings(asker, mode, options.wordings):
-            asker.ask(mode, wording=wording)  # the traces are the readings, and the asker keeps them
+    tables = {}
+    if options.controls:
+        tables["answers"] = stacked(_score_golds(asker, traces[mode]) for mode in one_pass)
+        for mode in modes:
+            for wording in usable_wordings(asker, mode, options.wordings)[1:]:
+                asker.ask(mode, wording=wording)  # the traces are the readings, and the asker keeps them
     if routed:
         tables["confidence"] = _read_confidence(asker, traces[routed[0]])
-    # Taken before the originals and the shallow twins are asked, since a later run would take those for problems.
+    # Taken before the originals and the chains are asked, since a later run would take those for problems.
     reported = list(asker.made.values())
-    tables["originals"] = _ask_originals(asker, traces)
-    tables["shallow"] = stacked(_ask_shallow_twins(asker, mode, options.grid) for mode in one_pass)
+    tables["originals"] = _ask_originals(asker, traces, modes if options.controls else one_pass)
+    plan = plan_chains(asker, one_pass, options)
+    tables["chains"] = stacked(_ask_chains(plan, mode, options) for mode in one_pass)
 
     golds = [problem.answer for problem in asker.problems]
     facts = {
         "modes": modes,
         "one_pass": one_pass,
         "routed": routed,
-        "wordings": options.wordings,
+        "wordings": options.wordings if options.controls else 1,
         "given": bool(asker.given),
         "one_token_answers": np.mean([len(asker.model.vocabulary.encode(gold)) == 1 for gold in golds]),
+        "chains": plan.facts,
     }
     return Readings(tables, facts, reported)
+
+
+def _ask_chains(plan: ChainPlan, mode: str, options: DepthOptions) -> pd.DataFrame:
+    """The rows of `chain_rows`, with each one's `trace`. Under `controls` they have the scores of `_score_golds`."""
+    tables = []
+    with plan.asker.model.sharing():
+        for form, problems in plan.problems.items():
+            traces = ask_in_wordings(plan.asker, mode, problems, options.wordings, _LABELS[form])
+            if not traces:
+                continue
+            rows = chain_rows(traces, form).assign(trace=[saved_trace(trace) for trace in traces])
+            tables.append(rows.join(_score_golds(plan.asker, traces)[_SCORES]) if options.controls else rows)
+    return stacked(tables)
 
 
 def _score_golds(asker: Asker, traces: list[Trace]) -> pd.DataFrame:
@@ -86,68 +114,34 @@ def _score_golds(asker: Asker, traces: list[Trace]) -> pd.DataFrame:
             cuts.append(Cut(replace(trace, output_ids=lead), len(lead)))
             answers.append([trace.gold, twin.answer] if twin else [trace.gold])
             if twin:
-                cuts.append(Cut(replace(asker.prompt(trace.mode, twin).trace, output_ids=lead), len(lead)))
+                cuts.append(
+                    Cut(replace(asker.prompt(trace.mode, twin, trace.wording).trace, output_ids=lead), len(lead))
+                )
                 answers.append([twin.answer, trace.gold])
         scored = iter(score_answers(asker.model, cuts, answers, asking=asker.asking))
         return [[*next(scored), *next(scored)] if trace.problem.twin else [*next(scored)] for trace in unit]
 
     def key(trace: Trace) -> object:
         twin = trace.problem.twin
-        return identity(trace), twin and (asker.prompt(trace.mode, twin).trace.ids, twin.answer)
+        return identity(trace), twin and (asker.prompt(trace.mode, twin, trace.wording).trace.ids, twin.answer)
 
     logprobs = pd.DataFrame(asker.each("Scoring answers", traces, key, work)).reindex(columns=range(4))
-    logprobs.columns = ["gold", "other", "twin_gold", "twin_other"]
+    logprobs.columns = _SCORES
     return about(traces).join(logprobs)
 
 
-def _other_wordings(asker: Asker, mode: str, wordings: int) -> list[int]:
-    """A mode with one wording and no examples would only repeat itself, which would read as robustness."""
-    if asker.given:
-        return list(range(1, wordings))
-    prompts = [asker.prompt(mode, asker.problems[0], index).trace.prompt_ids for index in range(wordings)]
-    return [index for index in range(1, wordings) if prompts[index] not in prompts[:index]]
-
-
-def _ask_originals(asker: Asker, traces: dict[str, list[Trace]]) -> pd.DataFrame:
+def _ask_originals(asker: Asker, traces: dict[str, list[Trace]], modes: list[str]) -> pd.DataFrame:
     """A row for each trace of a perturbed problem: whether it was right, and whether that of its `original` was."""
     originals = [problem.twin for problem in asker.problems if problem.twin and problem.perturbed]
     if asker.given or not originals:
         return pd.DataFrame()
     tables = []
-    for mode, asked in traces.items():
-        perturbed = [trace for trace in asked if trace.problem.twin and trace.problem.perturbed]
+    for mode in modes:
+        perturbed = [trace for trace in traces[mode] if trace.problem.twin and trace.problem.perturbed]
         answered = asker.ask(mode, originals)
         table = about(perturbed).assign(perturbed=rightness(perturbed), original=rightness(answered))
         tables.append(table.assign(trace=[saved_trace(trace) for trace in answered]))
     return stacked(tables)
-
-
-def _shallow_twins(problems: list[Problem], crossed_up_to: int) -> list[Problem]:
-    """At depth 1, and for a problem of up to so many steps, at each shallower depth that is tested."""
-    depths = sorted({1, *(problem.depth for problem in problems if problem.depth)})
-    twins = []
-    for problem in problems:
-        if problem.shallower and problem.depth and crossed_up_to:
-            wanted = depths if problem.depth <= crossed_up_to else [1]
-            twins += [problem.shallower(depth) for depth in wanted if depth < problem.depth]
-    return twins
-
-
-def _ask_shallow_twins(asker: Asker, mode: str, crossed_up_to: int) -> pd.DataFrame:
-    """The rows of `_score_golds`, with what each shallow twin asked and how it was answered."""
-    twins = [] if asker.given else _shallow_twins(asker.problems, crossed_up_to)
-    if not twins:
-        return pd.DataFrame()
-    longest = max(twins, key=lambda twin: len(twin.question))
-    asker.model.check_can_write(len(asker.prompt(mode, longest).trace.prompt_ids) + 1, f"The prompt of {longest.id}")
-    traces = asker.ask(mode, twins, label=", of shallow twins")
-    return _score_golds(asker, traces).assign(
-        length=[trace.problem.length for trace in traces],
-        question=[trace.problem.question for trace in traces],
-        answer=[trace.answer for trace in traces],
-        trace=[saved_trace(trace) for trace in traces],
-        right=rightness(traces),
-    )
 
 
 def _confidence_request(asker: Asker, trace: Trace) -> ReadRequest:

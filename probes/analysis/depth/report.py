@@ -6,90 +6,48 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Caution, Headline, Takeaway, plot
-from probes.analysis.words import in_mode, in_words
+from probes.analysis.reporting import Headline, plot
+from probes.analysis.words import in_words
 from probes.figures.style import GUIDE, count, curves, dots, legend, looks, panels
 from probes.records import Estimate, Result
 
 from . import ANALYSIS
 from .conclude import Depth
 from .conclude_controls import DepthControls, Match, Spread
-from .conclude_grid import BOTH, DEPTH, LENGTH, Grid
 from .conclude_routing import BY_DEPTH, Routing
+from .report_answer import answer as answer
+from .report_answer import one_pass, one_pass_sentences
 from .report_curves import (
     accuracy_axes,
-    cause_caveats,
-    cause_sentences,
     curve_sentences,
     depth,
     depth_axis,
     depth_by_length,
     margin,
-    where_it_gives_out,
+    step_cost_sentences,
 )
 
+QUESTION = "Where does one pass give out, and why?"
 TABLES = [Headline("depth", "Accuracy by depth", "mode depth n accuracy unparsed cut_off accuracy_bound tokens")]
 METHODS = {
     "depth": "Chance is the score of the best constant answer. A mode's limit is the depth at which its accuracy, "
     "made non-increasing and interpolated, falls through halfway from chance to 100%.",
-    "depth_by_length": "Each problem was also asked in one pass with the same operations and answer, but fewer of its "
+    "forms": "Chains near the one-pass limit were each asked whole, as a shallow twin of the same length whose answer "
+    "needs one step, and as that step alone, with the same wording and worked examples. The costs of depth and of "
+    "length are the paired differences in accuracy, with Tango's 95% intervals.",
+    "depth_by_length": "Chains were also asked in one pass with the same operands and answer, but fewer of their "
     "steps on the path to the answer. Log-odds of a right answer were fitted on depth within each length, and on "
     "length within each depth.",
     "routing": "Routers were chosen on one half of the problems and are reported on the held-out half.",
 }
-_CAUSES = {
-    DEPTH: "Depth: one-pass accuracy falls clearly with more needed steps, and not clearly with more lines",
-    LENGTH: "Length: one-pass accuracy falls clearly with more lines, and not clearly with more needed steps",
-    BOTH: "Both: one-pass accuracy falls clearly with more needed steps and with more lines",
-}
-
-
-def takeaways(result: Result) -> Iterator[Takeaway]:
-    """Where each mode gives out, and whether the first one-pass mode does so for depth or length."""
-    found = ANALYSIS.typed(result)
-    depths = found.curves.depth_table["depth"].dropna().tolist()
-    clauses = []
-    for mode, right in found.curves.accuracy.items():
-        limit = found.curves.limit.get(mode)
-        # A data set has a few problems at each of many depths, and its accuracy says more than a limit would.
-        if limit and found.curves.design != "observed":
-            clauses.append(f"{in_mode(mode)}, it {where_it_gives_out(limit, depths)}")
-        else:
-            clauses.append(f"{in_mode(mode)}, its accuracy is {right:.0%}")
-    said = "; ".join(clauses)
-    if found.curves.design == "length":
-        said += "; here depth counts lines, since every problem is one step deep"
-    yield Takeaway("Where does the model give out?", f"{said[0].upper()}{said[1:]}.")
-    for step_costs in list((found.causes.step_costs or {}).values())[:1]:
-        yield Takeaway("Is that depth, or mere length?", _cause(step_costs))
-
-
-def _cause(found: Grid) -> str:
-    costs = found.log_odds
-    if math.isnan(costs.excess.value):
-        return f"Only length was varied, and a step of it costs {costs.off_path} in log-odds."
-    if math.isnan(costs.off_path.value):
-        return f"Only depth was varied, and a step of it costs {costs.excess} in log-odds."
-    said = _CAUSES.get(found.cause, "We can't tell: accuracy falls clearly with neither")
-    return f"{said}; depth is {costs.depth_share:.0%} of a step's cost." if costs.depth_share.n else f"{said}."
-
-
-def cautions(result: Result) -> Iterator[Caution]:
-    """Warn where even the shallow twins are at chance."""
-    for mode, step_costs in (ANALYSIS.typed(result).causes.step_costs or {}).items():
-        if step_costs.hides_depth and not math.isnan(step_costs.log_odds.excess.value):
-            yield Caution(
-                f"A control failed: {mode} is not clearly above chance even where only one of a problem's steps is "
-                "needed, so a cost of depth could not be seen. More problems may show one, or a stronger model.",
-                {"n": 2},
-            )
 
 
 def sentences(found: Depth) -> Iterator[str]:
-    """The cause comes first, since it says how to read the found.curves."""
-    yield from cause_sentences(found.causes)
+    """What stands behind the answer, then each mode's curve and its controls."""
+    if found.one_pass:
+        yield from one_pass_sentences(found.one_pass)
     yield from curve_sentences(found.curves)
-    yield from cause_caveats(found.causes)
+    yield from step_cost_sentences(found.costs)
     yield from _controls(found.controls)
     if found.routers:
         yield from _routers(found.routers)
@@ -101,8 +59,8 @@ def headlines(result: Result) -> dict[str, Estimate | str]:
     figures: dict[str, Estimate | str] = {f"{mode}_accuracy": right for mode, right in found.curves.accuracy.items()}
     for mode, limit in found.curves.limit.items():
         figures[f"{mode}_limit"] = limit.depth if limit.is_located else limit.status.split()[0]
-    if found.causes.cause:
-        figures["cause"] = found.causes.cause
+    if found.cause:
+        figures["cause"] = found.cause
     return figures
 
 
@@ -253,4 +211,4 @@ def routing(table: pd.DataFrame, result: Result) -> Figure:
     return legend(figure, 3)
 
 
-FIGURES = [depth, depth_by_length, margin, depth_controls, gain, wordings, wrong_answers, routing]
+FIGURES = [one_pass, depth, depth_by_length, margin, depth_controls, gain, wordings, wrong_answers, routing]

@@ -3,29 +3,24 @@
 import math
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import plot
-from probes.analysis.words import in_words, to_settle
+from probes.analysis.words import in_words
 from probes.figures.style import GUIDE, count, curves, dots, heat, legend, panels
 from probes.records import Estimate, Result
 from probes.stats.limit import BEYOND, FAILS, halfway
 
 from .conclude_curve import Curve, Curves, DepthLimit
-from .conclude_grid import BOTH, DEPTH, LENGTH, UNDETERMINED, Causes, Costs, Grid
+from .conclude_grid import StepCosts
 
 _CAVEATS = {
     "observed": "The curve is observational: depth is not set here, so deeper problems differ in other ways too.",
     "length": "Every problem here is one step deep: `depth` sets only its length, so a fall is not one of depth.",
-}
-_CAUSES = {
-    DEPTH: "accuracy falls with depth, and not clearly with length",
-    LENGTH: "accuracy falls with length, and not clearly with depth",
-    BOTH: "accuracy falls with both depth and length",
-    UNDETERMINED: "the cause is undetermined: accuracy falls clearly with neither depth nor length",
 }
 _NEARLY_ALL = 0.9
 
@@ -33,15 +28,17 @@ _NEARLY_ALL = 0.9
 def curve_sentences(found: Curves) -> Iterator[str]:
     """Each mode's limit, and then what may make it misleading."""
     for mode, curve in found.curves.items():
-        if mode in found.limit:
+        right = found.accuracy[mode]
+        if curve.has_limit:
             yield from _limit_sentences(mode, found.limit[mode], curve)
+        elif curve.by_depth and found.design != "observed":
+            yield f"{mode} on the task's own problems, n={right.n}. Accuracy by depth: {_by_depth(curve)}."
         else:
-            right = found.accuracy[mode]
-            yield f"{mode}: accuracy {right} (n={right.n}). No problem has a depth, so there is no limit."
+            yield f"{mode}: accuracy {right} on the task's own problems (n={right.n})."
     for mode, curve in found.curves.items():
         if curve.cut_off:
             yield _cut_off(mode, curve, found.accuracy[mode])
-    if found.limit and found.design in _CAVEATS:
+    if found.design in _CAVEATS and any(curve.by_depth for curve in found.curves.values()):
         yield _CAVEATS[found.design]
     if found.has_one_pass and found.one_token_answers < 1:
         several = 1 - found.one_token_answers
@@ -50,10 +47,13 @@ def curve_sentences(found: Curves) -> Iterator[str]:
         yield "Nearly all the problems share one answer, so accuracy says little. Use more, or more varied, problems."
 
 
+def _by_depth(curve: Curve) -> str:
+    return ", ".join(f"{right.value:.2f} at {depth}" for depth, right in curve.by_depth.items())
+
+
 def _limit_sentences(mode: str, limit: DepthLimit, curve: Curve) -> Iterator[str]:
-    accuracies = ", ".join(f"{right.value:.2f} at {depth}" for depth, right in curve.by_depth.items())
     where = where_it_gives_out(limit, list(curve.by_depth))
-    yield f"{mode} {where}, n={limit.depth.n}. Accuracy by depth: {accuracies}."
+    yield f"{mode} {where}, n={limit.depth.n}. Accuracy by depth: {_by_depth(curve)}."
     if curve.rise:
         yield (
             f"{mode} fails at depth {curve.rise.fails} yet holds at depth {curve.rise.holds}, so no one limit sums it "
@@ -117,6 +117,13 @@ def accuracy_axes(ax: Axes, result: Result) -> None:
     depth_axis(ax, result)
 
 
+def mark_limit(ax: Axes, limit: dict[str, Any], chance: float, depths: pd.Series) -> None:
+    """A cross and bar, if the limit is located. An end that lies outside the tested depths is drawn at their edge."""
+    if limit["value"] is not None:
+        ax.hlines(halfway(chance), limit["low"] or depths.min(), limit["high"] or depths.max(), "black")
+        ax.plot(limit["value"], halfway(chance), "kx", markersize=5, label="limit")
+
+
 @plot("depth")
 def depth(table: pd.DataFrame, result: Result) -> Figure:
     """Accuracy by depth, with 95% confidence intervals. A black cross and bar mark each located limit, where accuracy
@@ -129,12 +136,10 @@ def depth(table: pd.DataFrame, result: Result) -> Figure:
     curves(ax, table, "depth", "accuracy", "mode")
     capped = table[table["cut_off"] > 0].drop(columns=["accuracy_low"])
     curves(ax, capped, "depth", "accuracy_bound", "mode", linestyle="", fillstyle="none", label=None)
-    bar = halfway(result.summary["chance"])
-    for limit in result.summary["limit"].values():
-        if limit["value"] is not None:
-            # An end of the interval that lies outside the tested depths is drawn at their edge.
-            ax.hlines(bar, limit["low"] or table["depth"].min(), limit["high"] or table["depth"].max(), "black")
-            ax.plot(limit["value"], bar, "kx", markersize=5, label="limit")
+    on_chains = result.summary.get("one_pass") or {}
+    for mode, limit in result.summary["limit"].items():
+        if not (on_chains.get("task") and on_chains["mode"] == mode):  # that limit has a figure of its own
+            mark_limit(ax, limit, result.summary["chance"], table["depth"])
     accuracy_axes(ax, result)
     return legend(figure, 4)
 
@@ -153,53 +158,14 @@ def margin(table: pd.DataFrame, result: Result) -> Figure | None:
     return legend(figure)
 
 
-def cause_sentences(found: Causes) -> Iterator[str]:
-    """What a step costs in each one-pass mode, and its limit at one length."""
+def step_cost_sentences(found: StepCosts) -> Iterator[str]:
+    """What a step costs in a task that varies only depth or only length, and what a data set's depths suggest."""
     for mode, grid in found.step_costs.items():
-        yield from _grid(mode, grid)
-        if mode in found.limit_at_length:
-            fixed = found.limit_at_length[mode]
-            yield f"At a fixed length of {fixed.length} steps, {mode} {where_it_gives_out(fixed.limit, fixed.depths)}."
-
-
-def _grid(mode: str, grid: Grid) -> Iterator[str]:
-    costs = grid.log_odds
-    said = f"In {mode}, {_CAUSES[grid.cause]}."
-    if math.isnan(costs.off_path.value):
-        said += " These problems are all of one length, so its cost is not measured."
-    elif math.isnan(costs.excess.value):
-        said += " These problems are all of one depth, so its cost is not measured."
-    elif grid.hides_depth:
-        said += (
-            f" Depth can't be seen: with one needed step among others, accuracy is already {grid.shallow_accuracy}, "
-            "not clearly above chance."
-        )
-    yield said
-    yield f"{mode}, in log-odds of a right answer: {_costs(costs)} (n={max(costs.excess.n, costs.off_path.n)})."
-    if grid.margin.excess.n:
-        yield f"{mode}, in nats of margin: {_costs(grid.margin)}."
-
-
-def _costs(costs: Costs) -> str:
-    said = []
-    if not math.isnan(costs.on_path.value):
-        said.append(f"a step on the path to the answer costs {costs.on_path}")
-    for name, cost in (("a step off the path costs", costs.off_path), ("depth itself costs", costs.excess)):
-        if not math.isnan(cost.value):
-            is_open = cost.low <= 0 < cost.value
-            said.append(f"{name} {cost} ({to_settle(cost)})" if is_open else f"{name} {cost}")
-    if costs.depth_share.n:
-        said[-1] += f", which is {costs.depth_share:.0%} of a step on the path"
-    return "; ".join(said)
-
-
-def cause_caveats(found: Causes) -> Iterator[str]:
-    """What can be said where there are no shallow twins."""
-    if found.lacks_grid:
-        yield (
-            "Deeper problems are longer too, so whether a fall is one of depth or of length is undetermined. That "
-            "takes shallow twins, asked in a one-pass mode, of the tasks arithmetic, binding, permutation or word."
-        )
+        costs = grid.log_odds
+        if math.isnan(costs.excess.value):
+            yield f"In {mode}, only length was varied, and a step of it costs {costs.off_path} in log-odds."
+        elif math.isnan(costs.off_path.value):
+            yield f"In {mode}, only depth was varied, and a step of it costs {costs.excess} in log-odds."
     for mode, effect in (found.observed_depth_effect or {}).items():
         if effect.n:
             verdict = in_words(effect, "deeper is easier", "deeper is harder", "no clear effect")
@@ -212,9 +178,11 @@ def cause_caveats(found: Causes) -> Iterator[str]:
 
 
 @plot("depth_by_length")
-def depth_by_length(table: pd.DataFrame, result: Result) -> Figure:
+def depth_by_length(table: pd.DataFrame, result: Result) -> Figure | None:
     """One-pass answers by depth and length. The diagonal is the plain curve. A fall along a row is length's doing,
     and a fall up a column is depth's."""
+    if (result.summary.get("one_pass") or {}).get("task"):
+        return None  # planned chains fill only the diagonal and one cell beside it
     modes = dict(list(table.groupby("mode", sort=False)))
     measures = [name for name in ("accuracy", "margin") if table[name].notna().any()]
     shown = list(product(modes, measures))

@@ -61,7 +61,7 @@ def _estimates(results: Mapping[str, Result]) -> Iterator[dict[str, Any]]:
         of_depth = depth.ANALYSIS.typed(results["depth"])
         for mode, limit in of_depth.curves.limit.items():
             yield row(mode, LIMIT, limit.depth, limit.status)
-        for mode, fixed in of_depth.causes.limit_at_length.items():
+        for mode, fixed in of_depth.costs.limit_at_length.items():
             yield row(mode, FIXED_LIMIT, fixed.limit.depth, fixed.limit.status)
     if "entropy" in results:
         for mode, profile in (entropy.ANALYSIS.typed(results["entropy"]).modes or {}).items():
