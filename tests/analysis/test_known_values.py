@@ -140,7 +140,7 @@ def test_compounded_accuracy_is_that_of_one_step_to_the_power_of_depth():
         for depth in (1, 3)
         for i in range(10)
     ]
-    facts = {"modes": ["think"], "one_pass": [], "one_token_answers": 1}
+    facts = {"modes": ["think"], "one_pass": [], "one_token_answers": 1, "chains": {"planned": False}}
     assert conclude_curves(Readings({}, facts, traces)).depth_table["compounded"].tolist() == pytest.approx(
         [0.8, 0.512]
     )

@@ -11,6 +11,7 @@ from puppet import answering_if, reciting
 from probes import Asking, Problem, analyze_depth
 from probes.analysis.depth import ANALYSIS, DepthOptions
 from probes.analysis.depth.conclude_answer import judge
+from probes.analysis.depth.conclude_cause import cause_of, paired_costs
 from probes.analysis.depth.plan import plan_chains, stages
 from probes.modes.asker import Asker
 from probes.records import Store
@@ -30,7 +31,7 @@ def of_job(model, supply, **settings):
 @pytest.mark.parametrize(
     ("can_answer", "cause", "held", "twin_form", "said"),
     [
-        (lambda depth, length, _: depth <= 2, "depth", 2, "anywhere", "because of depth: needing all 3 steps"),
+        (lambda depth, length, _: depth <= 2, "depth", 2, "anywhere", "because of depth: among 3 steps"),
         (lambda depth, length, _: length == 1, "length", 1, "last", "would hide a cost of depth"),
         # Its twins are near chance, but for the few whose needed line is last.
         (lambda depth, length, last: length <= 3 or (depth == 1 and last), "both", 3, "last", "only the last"),
@@ -140,7 +141,14 @@ def test_at_most_one_in_twenty_answers_is_wrong_over_simulated_runs(monkeypatch)
     assert np.mean(is_right) >= 0.95
 
 
-def test_a_cost_that_is_neither_shown_nor_small_leaves_the_cause_open():
-    found = simulated(np.random.default_rng(0), alone=1.0, twin=0.3, whole=0.2, n=20)
-    assert found.costs.depth_cost.low < 0 < 0.25 < found.costs.depth_cost.high
-    assert (found.verdict, found.cause) == ("too few problems", "undetermined")
+@pytest.mark.parametrize(
+    ("twin", "whole", "cause"),
+    [(16, 14, "length"), (16, 10, "undetermined"), (16, 4, "both"), (37, 10, "depth"), (37, 33, "undetermined")],
+)
+def test_a_cause_stands_alone_only_where_the_other_cost_is_shown_to_be_small(twin, whole, cause):
+    # Of 40 problems, so many are right. The first three of the whole chains are right where their twins are not.
+    right = {"alone": range(40), "anywhere": range(3, 3 + twin), "whole": range(whole)}
+    rows = []
+    for form, solved in right.items():
+        rows += [{"family": index, "form": form, "wording": 0, "right": float(index in solved)} for index in range(40)]
+    assert cause_of(paired_costs(pd.DataFrame(rows), length=2)) == cause

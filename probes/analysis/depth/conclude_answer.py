@@ -134,7 +134,7 @@ def _failed_control(curve: pd.DataFrame, limit: DepthLimit, by_depth: dict[int, 
         return RISES
     if limit.held and limit.held > 1:
         held = curve[curve["depth"] == limit.held]
-        solved = held["shortcuts"].str.get_dummies("|")
+        solved = held["shortcuts"].str.get_dummies("|").drop(columns="", errors="ignore")
         if any(proportion(solved[solver], held["family"]).low > halfway(floor) for solver in solved):
             return SHORTCUT
     if limit.is_located:

@@ -67,7 +67,7 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: DepthOptions) ->
                 asker.ask(mode, wording=wording)  # the traces are the readings, and the asker keeps them
     if routed:
         tables["confidence"] = _read_confidence(asker, traces[routed[0]])
-    # Taken before the originals and the chains are asked, since a later run would take those for problems.
+    # Taken before the originals are asked, since a later run would take those for problems.
     reported = list(asker.made.values())
     tables["originals"] = _ask_originals(asker, traces, modes if options.controls else one_pass)
     plan = plan_chains(asker, one_pass, options)

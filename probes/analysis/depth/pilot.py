@@ -1,9 +1,10 @@
 """A few one-pass answers, on problems of their own, that say which chains are worth asking."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from probes.analysis.common import accuracy, chance, grouped
+from probes.analysis.common import accuracy, chance
 from probes.modes.asker import Asker
 from probes.records import Problem, Trace, digest
 from probes.stats.limit import halfway
@@ -27,14 +28,17 @@ def ask_in_wordings(asker: Asker, mode: str, problems: Sequence[Problem], wordin
     if not problems:
         return []
     usable = usable_wordings(asker, mode, wordings)
-    by_wording = grouped(problems, lambda problem: usable[int(digest("wording", problem.owner), 16) % len(usable)])
-    traces = []
-    for wording, worded in sorted(by_wording.items()):
-        longest = max(worded, key=lambda problem: len(problem.question))
-        prompt = asker.prompt(mode, longest, wording).trace.prompt_ids
-        asker.model.check_can_write(len(prompt) + 1, f"The prompt of {longest.id}")
-        traces += asker.ask(mode, worded, wording, label=label)
-    return traces
+    prompts = []
+    for problem in problems:
+        wording = usable[int(digest("wording", problem.owner), 16) % len(usable)]
+        prompts += [asker.prompt(mode, problem, wording, sample) for sample in range(asker.samples(mode))]
+    longest = max(prompts, key=lambda prompt: len(prompt.trace.prompt_ids))
+    asker.model.check_can_write(len(longest.trace.prompt_ids) + 1, f"The prompt of {longest.problem.id}")
+
+    prompts.sort(key=lambda prompt: prompt.trace.wording)  # so that a batch shares its worked examples
+    prompts = [replace(prompt, row=row) for row, prompt in enumerate(prompts)]
+    spec = asker.mode(mode)
+    return asker.write(f"Asking {mode}{label}", prompts, partial(spec.function(), **spec.options))
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,10 @@ class ChainPilot:
         return self._trials[cell]
 
     def _try(self, depth: int, length: int) -> Trial:
+        label = f", in a pilot at depth {depth}" if depth == length else ", in a pilot of shallow twins"
         for n in _ROUNDS:
             chains = self.task.problems([length], n, self.asker.asking.seed, "chain-pilot")
             problems = [chain.shallower(depth) for chain in chains if chain.shallower]
-            label = f", in a pilot at depth {depth}"
             right = accuracy(ask_in_wordings(self.asker, self.mode, problems, self.wordings, label))
             bar = halfway(chance(problems))
             is_clear = not right.low <= bar <= right.high

@@ -78,10 +78,13 @@ def _limit(found: OnePass) -> str:
 
 
 def _costs(costs: PairedCosts) -> str:
-    one = "only the last" if costs.twin_form == LAST else "one"
+    one = "only the last" if costs.twin_form == LAST else "only one"
+    wordings = len(costs.depth_cost_by_wording)
+    over = f", over {wordings} wordings" if wordings > 1 else ""
     return (
-        f"needing all {costs.length} steps rather than {one} costs {_points(costs.depth_cost)} of accuracy, and the "
-        f"mere presence of the unneeded ones costs {_points(costs.length_cost)} (n={costs.depth_cost.n} pairs each)"
+        f"among {costs.length} steps, needing them all rather than {one} costs {_points(costs.depth_cost)} of "
+        f"accuracy, and adding unneeded steps to a one-step problem costs {_points(costs.length_cost)} "
+        f"(n={costs.depth_cost.n} pairs each{over})"
     )
 
 
