@@ -66,7 +66,7 @@ def _wordings(found: Any) -> dict[str, Estimate | str]:
 CONTEXT: dict[Callable[..., list[Part]], Context] = {
     ledger.cliff: Context(
         "depth",
-        remark="The fall is real, but in this model it is mostly the cost of more lines, and not of more steps. "
+        remark="In this model, more lines cost accuracy too, whether or not they are needed. "
         "[Other models differ](#depth-against-length-in-five-models). "
         "These are plain chains, where the number needed is always the latest. "
         "[With a distractor chain](#with-a-distractor-chain), thinking does far worse.",

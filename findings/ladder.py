@@ -1,7 +1,4 @@
-"""The ladder: the grid of depth by length in one pass, on five models and two tasks.
-
-A run's `cause` is as its release concluded it.
-"""
+"""The ladder: the grid of depth by length in one pass, on five models and two tasks."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,15 +33,14 @@ def _rungs(runs: dict[str, Run], task: str) -> dict[str, Depth]:
 
 
 def table(runs: dict[str, Run]) -> Iterator[str]:
-    yield "| Task | Model | Limit | Margin among other steps | A step off the path | Depth itself | Cause |"
-    yield "|---|---|---|---|---|---|---|"
+    yield "| Task | Model | Limit | Margin among other steps | A step off the path | Depth itself |"
+    yield "|---|---|---|---|---|---|"
     for task in TASKS:
         for model, found in _rungs(runs, task).items():
             limit = found.curves.limit["direct"]
             costs = found.costs.step_costs["direct"].log_odds
             cells = found.costs.depth_by_length_table
             longest = cells[(cells["depth"] == 1) & (cells["length"] == cells["length"].max())].iloc[0]
-            hides_depth = (cells.query("depth == 1 and length > 1")["accuracy_low"] <= found.curves.chance).all()
             row = [
                 task,
                 model,
@@ -52,7 +48,6 @@ def table(runs: dict[str, Run]) -> Iterator[str]:
                 f"{longest['margin']:z.2f} [{longest['margin_low']:z.2f}, {longest['margin_high']:z.2f}]",
                 f"{costs.off_path}",
                 f"{costs.excess}",
-                f"{found.cause}, depth can't be seen" if hides_depth else found.cause,
             ]
             yield f"| {' | '.join(row)} |"
 

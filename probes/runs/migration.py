@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from probes.modes.templates import load_mode
 from probes.records import ProbesError, Readings, Trace
 from probes.text.thinking import own_format, split_thought
@@ -103,7 +105,28 @@ def upgraded_readings(analysis: str, readings: Readings) -> Readings:
     """With the columns that today's conclusions need."""
     if analysis == "scaling" and "looped" not in readings.tables["answers"]:
         readings.tables["answers"]["looped"] = False
+    if analysis == "depth" and "chains" not in readings.facts:
+        _add_chains(readings)
     return readings
+
+
+def _add_chains(readings: Readings) -> None:
+    """Shallow twins once had worked examples of their own, and no one-line form. They still give the cost of a step,
+    but no paired differences, and so no cause."""
+    readings.facts["chains"] = {"planned": False, "task": None, "deepest": 64, "sized_by": "n", "size": None}
+    twins = readings.tables.pop("shallow", None)
+    if twins is None:
+        return
+    traces = {(trace.mode, trace.id): trace for trace in readings.traces}
+    whole = readings.tables["answers"]
+    asked = [traces[row.mode, row.id] for row in whole.itertuples()]
+    whole = whole.assign(
+        form="whole",
+        length=[trace.problem.length for trace in asked],
+        right=[float(bool(trace.correct)) for trace in asked],
+    )
+    twins = twins.assign(form="anywhere")[whole.columns]
+    readings.tables["chains"] = pd.concat([whole, twins], ignore_index=True)
 
 
 def upgraded_traces(traces: list[Trace], info: dict[str, Any], folder: Path) -> list[Trace]:

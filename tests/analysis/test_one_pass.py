@@ -20,7 +20,7 @@ from probes.tasks.supply import Supply
 
 DATA_SET = [Problem(f"{i} and 1?", i + 1, 2 + i % 2, f"p{i}") for i in range(4)]
 QUICK = {"modes": ["direct"], "controls": False, "asking": Asking(examples=0)}
-PLAN = {"task": "arithmetic", "deepest": 8, "sized_by": "depth.cell_n", "size": 100}
+PLAN = {"planned": True, "task": "arithmetic", "deepest": 8, "sized_by": "depth.cell_n", "size": 100}
 
 
 def of_job(model, supply, **settings):

@@ -24,5 +24,5 @@ class DepthOptions:
     controls: bool = True
 
 
-ANALYSIS = Analysis(__name__, DepthOptions, version=2)
+ANALYSIS = Analysis(__name__, DepthOptions)
 analyze_depth = ANALYSIS.function()

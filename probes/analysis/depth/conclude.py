@@ -39,10 +39,13 @@ def conclude(readings: Readings) -> Depth:
 
 
 def regrade(readings: Readings) -> bool:
-    """Grade the controls' own traces again, as the run's have been."""
+    """Grade the controls' own traces again, as the run's have been. Readings that don't hold them can't be."""
     chains = readings.rows("chains")
     originals = readings.rows("originals")
     confidence = readings.rows("confidence")
+    for table, column in ((chains, "trace"), (originals, "trace"), (confidence, "span")):
+        if len(table) and column not in table:
+            return False
     trace_of = {(trace.mode, trace.id): trace for trace in readings.traces}
     if len(chains):
         traces = [regraded_cell(cell) for cell in chains["trace"]]

@@ -119,9 +119,13 @@ def _over_gaps(limit: DepthLimit, tested: list[int]) -> DepthLimit:
     return replace(limit, depth=limit.depth._replace(low=low, high=high))
 
 
+def _has_all_forms(matched: pd.DataFrame) -> bool:
+    return not matched.empty and bool((matched["form"] == ALONE).any())
+
+
 def _compared_length(limit: DepthLimit, matched: pd.DataFrame) -> int | None:
     """The shortest past the limit that has twins, or else the longest. A pilot leaves only one to choose from."""
-    if matched.empty or not limit.is_located or not (matched["form"] == ALONE).any():
+    if not limit.is_located or not _has_all_forms(matched):
         return None
     has_twins = matched["family"].isin(matched.loc[matched["form"] == ALONE, "family"])
     lengths = sorted(set(matched.loc[has_twins & (matched["form"] == WHOLE), "depth"]))
@@ -159,6 +163,6 @@ def _verdict(
         return HOLDS if by_depth[last].n >= FEWEST_PAIRS else TOO_FEW
     if not limit.is_located or limit.depth.high == math.inf:
         return TOO_FEW
-    if matched.empty:
+    if not _has_all_forms(matched) and not plan["planned"]:
         return NEEDS_TWINS
     return TOO_FEW if cause == UNDETERMINED else GIVES_OUT

@@ -94,7 +94,7 @@ def _lacking(found: OnePass) -> tuple[str, dict[str, Any] | None]:
         return f"On {_chains(found)}, no limit of one pass can be given: {_FAILED_CONTROLS[found.verdict]}", None
     limit = _limit(found)
     if found.verdict == verdicts.NEEDS_TWINS:
-        return f"{limit}, but telling depth from length takes shallow twins, and none were asked", None
+        return f"{limit}, but this run lacks the matched twins that would tell depth from length", None
     if found.verdict == verdicts.NEEDS_ONE_STEP:
         return f"{limit}, so finding its limit takes shallower chains", {"depths": [1, *found.depths]}
     if found.verdict == verdicts.NEEDS_DEEPER:
