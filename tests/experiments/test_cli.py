@@ -87,7 +87,7 @@ def test_the_study_on_a_file_with_no_depths_at_an_awkward_path(probes, tiny_fold
     printed = probes(
         f"model.name={tiny_folder}", "task=file", "task.path=我的 题's (1).csv", "asking.max_tokens=8", "out=结果 a=b"
     )
-    assert "no limit" in printed
+    assert "On arithmetic chains, one pass fails even a single step" in printed
     assert {trace.problem.question for trace in load_run("结果 a=b").traces} == {"=1+1?", "What is 3 - 1?", "2 + 3?"}
 
 
