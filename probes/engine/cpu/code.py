@@ -15,6 +15,8 @@ INDEX = ir.IntType(64)
 WORD = ir.IntType(32)
 HALF_WORD = ir.IntType(16)
 FLOAT = ir.FloatType()
+LINE_BYTES = 64
+"""In a line of the cache."""
 
 
 class _BrainFloat(ir.Type):
@@ -59,6 +61,9 @@ class Value:
     def __mul__(self, other: "Number") -> "Value":
         return self._apply("mul", other)
 
+    def __truediv__(self, other: "Number") -> "Value":
+        return self._apply("div", other)
+
     def __floordiv__(self, other: "Number") -> "Value":
         return self._apply("sdiv", other)
 
@@ -74,13 +79,19 @@ class Value:
     def __rshift__(self, other: "Number") -> "Value":
         return self._apply("lshr", other)
 
+    def _compare(self, relation: str, other: "Number") -> "Value":
+        emit = self.code.builder.fcmp_ordered if self.is_float else self.code.builder.icmp_signed
+        return Value(self.code, emit(relation, self.raw, self.like(other)))
+
     def __lt__(self, other: "Number") -> "Value":
-        compare = self.code.builder.fcmp_ordered if self.is_float else self.code.builder.icmp_signed
-        return Value(self.code, compare("<", self.raw, self.like(other)))
+        return self._compare("<", other)
+
+    def __gt__(self, other: "Number") -> "Value":
+        return self._compare(">", other)
 
     def equals(self, other: "Number") -> "Value":
-        """Of whole numbers."""
-        return Value(self.code, self.code.builder.icmp_signed("==", self.raw, self.like(other)))
+        """The condition that the two are equal."""
+        return self._compare("==", other)
 
     def where(self, condition: "Value", otherwise: "Number") -> "Value":
         """This where the condition holds, lane by lane."""
@@ -90,6 +101,18 @@ class Value:
         """The lesser of the two."""
         return self.where(self < other, other)
 
+    def at_least(self, other: "Number") -> "Value":
+        """The greater of the two."""
+        return self.where(self > other, other)
+
+    def narrowed(self, kind: ir.Type) -> "Value":
+        """A whole number's last bits."""
+        return Value(self.code, self.code.builder.trunc(self.raw, kind))
+
+    def widened(self, element: ir.Type) -> "Value":
+        """A vector of whole numbers, with zeros put before each."""
+        return Value(self.code, self.code.builder.zext(self.raw, ir.VectorType(element, self.raw.type.count)))
+
     def bits_as(self, element: ir.Type, lanes: int = 0) -> "Value":
         """The same bits, as a vector of another type. It has as many lanes, unless told."""
         kind = ir.VectorType(element, lanes or self.raw.type.count)
@@ -97,7 +120,7 @@ class Value:
 
     def shuffled(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """These lanes of the vector. Those of `other` are numbered on from its own."""
-        order = ir.Constant(ir.VectorType(WORD, len(lanes)), list(lanes))
+        order = self.code.words(lanes).raw
         return Value(self.code, self.code.builder.shuffle_vector(self.raw, (other or self).raw, order))
 
     def repeated(self, lanes: int) -> "Value":
@@ -182,6 +205,10 @@ class Code:
         """A constant vector."""
         return Value(self, ir.Constant(ir.VectorType(FLOAT, lanes), [number] * lanes))
 
+    def words(self, numbers: Sequence[int]) -> Value:
+        """A constant vector of whole numbers."""
+        return Value(self, ir.Constant(ir.VectorType(WORD, len(numbers)), list(numbers)))
+
     def array(self, address: Value, element: ir.Type) -> Array:
         """What lies at an address."""
         return Array(self, self.builder.inttoptr(address.raw, element.as_pointer()), element)
@@ -189,7 +216,7 @@ class Code:
     def scratch(self, element: ir.Type, size: int) -> Array:
         """Room on the thread's own stack."""
         pointer = self._declarations.alloca(element, size)
-        pointer.align = 64
+        pointer.align = LINE_BYTES
         return Array(self, pointer, element)
 
     def call(self, name: str, returns: ir.Type, *operands: Any) -> Value:

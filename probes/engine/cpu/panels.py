@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from .code import FLOAT, HALF_WORD, INDEX, WORD, Array, Code, Value, Variable
+from .code import FLOAT, HALF_WORD, INDEX, LINE_BYTES, WORD, Array, Code, Value, Variable
 from .kernel import Kernel, Processor
 
 _TILE_ROWS = 6
@@ -24,7 +24,7 @@ _BLOCK_PAIRS = 512
 _BLOCK_ROWS = 96
 """So many rows stay in a core's cache while the panels go by."""
 _SHARES_A_THREAD = 4
-_LINE = 16
+_LINE = LINE_BYTES // 4
 """Words in a line of the cache."""
 _spare = threading.local()
 """Room for transposed panels. To have the system hand out new memory would take far longer than to fill it."""

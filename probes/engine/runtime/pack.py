@@ -48,10 +48,24 @@ class Cache:
         held = self.layers.get(layer)
         if held is None or held[0].shape[2] < needed:
             slots = self.slots if self.slots >= needed else with_room(needed)
-            self.layers[layer] = [x.new_zeros(self.rows, x.shape[1], slots, x.shape[2]) for x in like]
-            for old, new in zip(held or (), self.layers[layer], strict=False):
-                new[:, :, : old.shape[2]] = old[: self.rows]
+            self._renew(layer, slots, [x.new_zeros(self.rows, x.shape[1], slots, x.shape[2]) for x in like])
         return self.layers[layer]
+
+    def make_room(self, rows: int, longest: int) -> None:
+        """Hold so many rows. If that takes new memory, no more slots are kept than the longest row needs."""
+        self.rows = rows
+        slots = with_room(longest)
+        for layer in list(self.layers):
+            if len(self.layers[layer][0]) < rows:
+                self._renew(
+                    layer, slots, [x.new_zeros(rows, x.shape[1], slots, x.shape[3]) for x in self.layers[layer]]
+                )
+
+    def _renew(self, layer: int, slots: int, pair: list[Keys]) -> None:
+        for old, new in zip(self.layers.get(layer, ()), pair, strict=False):
+            kept = old[: self.rows, :, :slots]
+            new[: len(kept), :, : kept.shape[2]] = kept
+        self.layers[layer] = pair
 
     def copy(self, source: int, target: int, length: int) -> None:
         """The first `length` tokens of one row, over another's."""
@@ -97,6 +111,12 @@ class Pack(Watched):
         if device not in self._origins:
             self._origins[device] = torch.from_numpy(np.repeat(self.branch_points, self.counts)).to(device)
         return self._origins[device]
+
+    @cached_property
+    def spans(self) -> Int[Tensor, "row 3"]:
+        """For each row, on the CPU: the index of its first token, how many it has, and the slot of the first."""
+        firsts = np.cumsum(self.counts) - self.counts
+        return torch.from_numpy(np.stack([firsts, self.counts, self.lengths], axis=1))
 
     @cached_property
     def slots(self) -> int:

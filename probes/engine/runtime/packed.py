@@ -13,6 +13,9 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from probes.engine.cpu.decoding import can_decode, decode
+from probes.engine.cpu.kernel import processor
+
 from .attention import Attention, current
 from .kernels import HIDDEN, Bias, Keys, Rule, attend_grouped, grouped_bias, queries_at_once
 from .pack import Pack
@@ -27,6 +30,8 @@ _QUERIES_ON_A_CPU = 128
 """Given a mask, the kernel scores every key. A smaller block can be given fewer of the keys that lie ahead of it."""
 _WORTH_A_PART = 2**16
 """Pairs of a query and a key, from which it is quicker to attend to them apart than to build their mask."""
+_DECODING_QUERIES = 16
+"""With up to so many new tokens in the mean row, attention's time goes to reading the KV cache."""
 
 
 def _out_of_sight(slots: Int[Tensor, "*query"], keys: int, window: int | None) -> Bool[Tensor, "*query key"]:
@@ -59,8 +64,13 @@ class _Packed(Attention):
 
     def _on_own_row(self) -> Attended:
         pack = self.pack
-        query = pack.by_row(self.query)
         keys, values = self.own
+        target = processor()
+        is_decoding = len(self.query) <= _DECODING_QUERIES * len(pack.counts) and not torch.is_grad_enabled()
+        if target and is_decoding and not self.rule.softcap and can_decode(self.query, keys, values, target):
+            return decode(self.query, keys, values, pack.spans, self.rule.scale, self.window, target)
+
+        query = pack.by_row(self.query)
         # Every query sees the slots that all rows had filled before this pass. In a long thought that is most of them.
         settled = 0 if self.window else min(pack.lengths)
         if settled * query.shape[1] < _WORTH_A_PART:

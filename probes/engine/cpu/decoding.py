@@ -1,0 +1,249 @@
+"""Attention for a step of decoding, which reads each row's keys and values once, and only as far as the row goes.
+
+A block of slots comes from memory once, and then serves every query that shares it: each head of a group, and each
+guessed token. The softmax is kept up from block to block, as in FlashAttention.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from .code import FLOAT, HALF_WORD, INDEX, LINE_BYTES, WORD, Array, Code, Value, Variable
+from .kernel import Kernel, Processor
+
+_BLOCK_SLOTS = 32
+_HIDDEN = -1e30
+_NO_WINDOW = 2**31 - 1
+_NEGLIGIBLE = -60.0
+"""A score so far below the best gets no weight, which keeps slow subnormal numbers out of the sums."""
+
+
+def can_decode(query: Tensor, keys: Tensor, values: Tensor, target: Processor) -> bool:
+    """Whether the kernel takes tensors of this type and layout."""
+    size = query.shape[-1]
+    is_alike = keys.shape == values.shape and keys.stride() == values.stride() and keys.dtype == values.dtype
+    is_dense = keys.shape[3] == size and keys.stride()[2:] == (size, 1) and size % target.lanes == 0
+    return query.is_cpu and is_alike and is_dense and keys.dtype in (torch.float32, torch.bfloat16)
+
+
+def decode(
+    query: Float[Tensor, "token head d"],
+    keys: Float[Tensor, "row kv_head slot d"],
+    values: Float[Tensor, "row kv_head slot d"],
+    spans: Int[Tensor, "row 3"],
+    scale: float,
+    window: int | None,
+    target: Processor,
+) -> tuple[Float[Tensor, "token head d"], Float[Tensor, "token head"]]:
+    """softmax(scale × q · k) · v in float32, and the scores' log-sum-exp. For each row, `spans` has the index of its
+    first query, how many it has, and the slot of the first. A query sees its own slot and those before."""
+    tokens, heads, size = query.shape
+    rows, key_heads, _, _ = keys.shape
+    scaled = (query.float() * scale).contiguous()
+    out = torch.empty_like(scaled)
+    lse = scaled.new_empty(tokens, heads)
+    running = scaled.new_empty(tokens, heads, 2, target.lanes)
+    kernel = _kernel(target, size, keys.dtype)
+    tensors = (scaled, keys, values, spans, out, lse, running)
+    kernel(rows * key_heads, *tensors, key_heads, heads // key_heads, *keys.stride()[:2], window or _NO_WINDOW)
+    return out, lse
+
+
+@cache
+def _kernel(target: Processor, size: int, dtype: torch.dtype) -> Kernel:
+    return Kernel(partial(_write_attention, lanes=target.lanes, size=size, is_narrow=dtype == torch.bfloat16), target)
+
+
+@dataclass
+class _Slots:
+    """One head's keys or values in one row."""
+
+    array: Array
+    size: int
+    lanes: int
+    last: Value
+
+    def at(self, slot: Value) -> list[Value]:
+        """As vectors of float32. A slot past the row's end gives the last one, so nothing outside is read."""
+        start = self.array + slot.at_most(self.last) * self.size
+        vectors = [start.vector(column, self.lanes) for column in range(0, self.size, self.lanes)]
+        if self.array.element == FLOAT:
+            return vectors
+        return [(vector.widened(WORD) << 16).bits_as(FLOAT) for vector in vectors]
+
+
+@dataclass
+class _Query:
+    """A query, and its attention so far: the best score in every lane, the weights' total spread over the lanes, and
+    the weighted sum of values."""
+
+    query: Array
+    best: Array
+    total: Array
+    out: Array
+    lse: Array
+    slot: Value
+
+
+def _write_attention(
+    code: Code,
+    share: Value,
+    query_at: Value,
+    keys_at: Value,
+    values_at: Value,
+    spans_at: Value,
+    out_at: Value,
+    lse_at: Value,
+    running_at: Value,
+    key_heads: Value,
+    group: Value,
+    row_stride: Value,
+    head_stride: Value,
+    window: Value,
+    *,
+    lanes: int,
+    size: int,
+    is_narrow: bool,
+) -> None:
+    """A share is one key head of one row."""
+    row = share // key_heads
+    key_head = share % key_heads
+    span = code.array(spans_at, INDEX) + row * 3
+    first_token, count, first_slot = span[0], span[1], span[2]
+    queries = count * group
+    element = HALF_WORD if is_narrow else FLOAT
+    start = row * row_stride + key_head * head_stride
+    keys = _Slots(code.array(keys_at, element) + start, size, lanes, first_slot + count - 1)
+    values = _Slots(code.array(values_at, element) + start, size, lanes, keys.last)
+
+    def query_of(index: Value) -> _Query:
+        place = ((first_token + index // group) * key_heads + key_head) * group + index % group
+        running = code.array(running_at, FLOAT) + place * 2 * lanes
+        return _Query(
+            query=code.array(query_at, FLOAT) + place * size,
+            best=running,
+            total=running + lanes,
+            out=code.array(out_at, FLOAT) + place * size,
+            lse=code.array(lse_at, FLOAT) + place,
+            slot=first_slot + index // group,
+        )
+
+    with code.loop(0, queries) as index:
+        query = query_of(index)
+        query.best[0] = code.floats(_HIDDEN, lanes)
+        query.total[0] = code.floats(0.0, lanes)
+        for column in range(0, size, lanes):
+            query.out[column] = code.floats(0.0, lanes)
+
+    line = LINE_BYTES // (2 if is_narrow else 4)
+    lines_a_slot = -(-size // line)
+    first_seen = (first_slot + 1 - window).at_least(0)
+    with code.loop(first_seen, keys.last + 1, _BLOCK_SLOTS) as block, code.loop(0, queries) as index:
+        pace = (queries + (line - 1)) // queries
+
+        def fetch_ahead(slots: _Slots, slot: Value | int) -> None:
+            """Each query has its part of the next block fetched, so that the reading never pauses."""
+            ahead = slots.array + (block + _BLOCK_SLOTS) * size + (index * _BLOCK_SLOTS + slot) * lines_a_slot * pace
+            for part in range(lines_a_slot):
+                ahead.prefetch(pace * part)
+
+        query = query_of(index)
+        scores = _write_scores(code, query, keys, block, window, fetch_ahead)
+        _write_sums(code, query, values, block, scores, fetch_ahead)
+
+    with code.loop(0, queries) as index:
+        query = query_of(index)
+        total = _over_lanes(query.total.vector(0, lanes), Value.__add__)
+        for column in range(0, size, lanes):
+            query.out[column] = query.out.vector(column, lanes) / total
+        query.total[0] = total
+        query.lse[0] = query.best[0] + code.call("llvm.log.f32", FLOAT, query.total[0].raw)
+
+
+def _write_scores(code: Code, query: _Query, keys: _Slots, block: Value, window: Value, fetch_ahead: Callable) -> Array:
+    """The query's score for each slot of the block."""
+    lanes = keys.lanes
+    scores = code.scratch(FLOAT, _BLOCK_SLOTS)
+    parts = [query.query.vector(column, lanes) for column in range(0, keys.size, lanes)]
+    with code.loop(0, _BLOCK_SLOTS, lanes) as first:
+        products = []
+        for lane in range(lanes):
+            fetch_ahead(keys, first + lane)
+            product = code.floats(0.0, lanes)
+            for part, key in zip(parts, keys.at(block + first + lane), strict=True):
+                product = code.multiply_add(part, key, product)
+            products.append(product)
+        distance = (query.slot - block - first).narrowed(WORD).repeated(lanes) - code.words(range(lanes))
+        is_seen = (distance > -1) & (distance < window.narrowed(WORD).repeated(lanes))
+        scores[first] = _sum_of_each(products).where(is_seen, _HIDDEN)
+    return scores
+
+
+def _write_sums(code: Code, query: _Query, values: _Slots, block: Value, scores: Array, fetch_ahead: Callable) -> None:
+    """Add the block's weights and weighted values to the query's, which shrink if the best score has risen."""
+    lanes = values.lanes
+    firsts = range(0, _BLOCK_SLOTS, lanes)
+    earlier_best = query.best.vector(0, lanes)
+    best = earlier_best
+    for first in firsts:
+        best = best.at_least(scores.vector(first, lanes))
+    best = _over_lanes(best, Value.at_least)
+    shrink = _exp(code, earlier_best - best)
+    query.best[0] = best
+
+    weights = code.scratch(FLOAT, _BLOCK_SLOTS)
+    total = query.total.vector(0, lanes) * shrink
+    for first in firsts:
+        weight = _exp(code, scores.vector(first, lanes) - best)
+        weights[first] = weight
+        total = total + weight
+    query.total[0] = total
+
+    columns = range(0, values.size, lanes)
+    sums = [Variable(code.floats(0.0, lanes)) for _ in columns]
+    with code.loop(0, _BLOCK_SLOTS) as slot:
+        fetch_ahead(values, slot)
+        weight = weights[slot].repeated(lanes)
+        for part, value in zip(sums, values.at(block + slot), strict=True):
+            part.set(code.multiply_add(weight, value, part.get()))
+    for column, part in zip(columns, sums, strict=True):
+        query.out[column] = code.multiply_add(query.out.vector(column, lanes), shrink, part.get())
+
+
+def _sum_of_each(vectors: list[Value]) -> Value:
+    """Lane i of the result is the sum of vector i. Each round adds neighbouring lanes, and joins two vectors."""
+    lanes = len(vectors)
+    while len(vectors) > 1:
+        joined = []
+        for left, right in zip(vectors[::2], vectors[1::2], strict=True):
+            joined.append(left.shuffled(range(0, 2 * lanes, 2), right) + left.shuffled(range(1, 2 * lanes, 2), right))
+        vectors = joined
+    return vectors[0]
+
+
+def _over_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Every lane of the result is all the lanes combined."""
+    lanes = vector.raw.type.count
+    for bit in range(lanes.bit_length() - 1):
+        vector = combine(vector, vector.shuffled([lane ^ 2**bit for lane in range(lanes)]))
+    return vector
+
+
+def _exp(code: Code, x: Value) -> Value:
+    """For x ≤ 0. With x = n ln 2 + r, it is 2ⁿ times seven terms of the series for r, which is within ±0.35."""
+    lanes = x.raw.type.count
+    rounder = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's last bits
+    shifted = x * math.log2(math.e) + rounder
+    n = shifted - rounder
+    ln2_roughly = 355 / 512  # it has so few bits that its product with n is exact
+    r = x - n * ln2_roughly - n * (math.log(2) - ln2_roughly)
+    series = code.floats(1 / math.factorial(7), lanes)
+    for power in reversed(range(7)):
+        series = code.multiply_add(series, r, 1 / math.factorial(power))
+    two_to_the_n = ((shifted.bits_as(WORD) + 127) << 23).bits_as(FLOAT)
+    return code.floats(0.0, lanes).where(x < _NEGLIGIBLE, series * two_to_the_n)
