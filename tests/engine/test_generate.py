@@ -12,6 +12,7 @@ from probes.engine.generation.sampling import Sampling
 from probes.engine.generation.scripts import Request, Turn
 from probes.engine.hooks.edits import Edit
 from probes.engine.hooks.readers import Reader
+from probes.engine.runtime.pack import Cache
 from probes.engine.runtime.replay import replay
 from probes.records import ProbesError, Problem, Trace
 
@@ -149,3 +150,26 @@ def test_an_echo_goes_further_the_longer_it_has_held_and_the_cheaper_a_guess_is(
     assert PromptLookup().propose([*said, *said[:11]], 20, least_chance=0.5) == (11, 12)
     assert PromptLookup().propose([*said, *said[:11]], 5, least_chance=0.06) == (11, 12, 13, 14, 15)
     assert PromptLookup().propose([*said, 99], 20, least_chance=0.06) == ()
+
+
+@pytest.mark.parametrize("edits", [[], [Edit.skip(1)]], ids=["plain", "edited"])
+def test_waiting_rows_take_the_places_of_those_that_end_and_write_the_same(edits, monkeypatch):
+    monkeypatch.setattr("probes.engine.runtime.batch._rows_that_fit", lambda *_: 3)
+    model, sampling, passes = tiny.model("llama"), Sampling(1.0), []
+    requests = []
+    for trace in prompts()[:4]:
+        for most in (30, 2, 5):
+            requests.append(Request(trace, once(most=most, banned=[256]), 30, seed=len(requests)))
+    with model.blocks[0].attention.register_forward_hook(lambda *_: passes.append(1)):
+        together = generate(model, requests, sampling, edits, drafts=False)
+    assert [one.ids for one in together] == [generate(model, [one], sampling, edits)[0].ids for one in requests]
+    assert len(passes) < 90  # four batches in turn would take 120
+
+
+def test_a_cache_that_has_grown_for_fewer_rows_makes_room_for_more():
+    cache = Cache(rows=1, slots=0)
+    keys, _ = cache.of(0, 100, *torch.zeros(2, 1, 2, 8))
+    keys.normal_()
+    cache.make_room(rows=3, longest=20)
+    assert cache.layers[0][0].shape == (3, 2, 36, 8)
+    assert torch.equal(cache.layers[0][0][0, :, :20], keys[0, :, :20])

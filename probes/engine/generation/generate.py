@@ -15,7 +15,7 @@ from probes.engine.hooks.hooks import Hooks
 from probes.engine.model.forward import unembed
 from probes.engine.model.model import Model
 from probes.engine.model.vocabulary import shared_length
-from probes.engine.runtime.batch import PackedBatch, in_batches
+from probes.engine.runtime.batch import PackedBatch, has_room, in_batches
 from probes.engine.runtime.passes import Batch
 from probes.engine.runtime.replay import replay
 from probes.records import Trace
@@ -70,22 +70,27 @@ def generate(
     must_finish = any(edit.has_own_change and edit.site == "pattern" for edit in hooks.edits)
 
     def work(batch: Batch) -> None:
-        if not hooks.edits and isinstance(batch, PackedBatch):
-            _share_openings(batch, hooks, {i: rows[i] for i in batch.rows})
+        most = len(batch.rows)
+        if isinstance(batch, PackedBatch):
+            _share_openings(batch, hooks, rows, batch.rows)
         while True:
             for i in [i for i in reversed(batch.rows) if rows[i].turn is None]:  # so that no finished row is moved
                 batch.drop(i)
                 hooks.changed.pop(i, None)
             # How long a trace will be is not known beforehand. Rows that no longer fit wait for a later batch.
             while not must_finish and len(batch.rows) > 1 and batch.cache_bytes() > model.rows_bytes:
-                batch.drop(batch.rows[-1])
+                batch.drop(min(reversed(batch.rows), key=lambda i: len(batch.fed[i])))  # the cheapest to read again
             if not batch.rows:
                 return
+            newcomers = []
+            if isinstance(batch, PackedBatch) and not must_finish:
+                newcomers = _refill(batch, hooks, rows, most)
             # Not before the prompts have gone in, since fresh rows can share more than their prefix.
-            if isinstance(batch, PackedBatch) and batch.cache.layers:
+            if isinstance(batch, PackedBatch) and batch.cache.layers and not batch.waiting:
                 batch.absorb_prefix()
             before = _written(rows)
-            _step(batch, hooks, rows, sampling, logprobs)
+            # Newcomers' prompts go in apart, or attention would pad every other row to their length.
+            _step(batch, hooks, {i: rows[i] for i in newcomers or batch.rows}, sampling, logprobs)
             if journal:
                 journal.store.writing(state_of(rows, new=_written(rows) - before))
                 journal.store.checkpoint()
@@ -121,18 +126,40 @@ def _written(rows: dict[int, Row]) -> int:
     return sum(row.chosen for row in rows.values())
 
 
-def _share_openings(batch: PackedBatch, hooks: Hooks, rows: dict[int, Row]) -> None:
-    """Rows of one problem (samples, or branches of a trace) copy what they have in common from the longest."""
+def _refill(batch: PackedBatch, hooks: Hooks, rows: dict[int, Row], most: int) -> list[int]:
+    """Continuous batching: waiting rows take the places of those that have ended, up to `most` in all. Returns them."""
+    newcomers: list[int] = []
+    while batch.waiting and len(batch.rows) + len(newcomers) < most:
+        if rows[batch.waiting[0]].turn is None:  # it ended before memory ran out, and the batch was started over
+            del batch.waiting[0]
+            continue
+        together = [rows[i].completion for i in (*batch.rows, *newcomers, batch.waiting[0])]
+        longest = max(len(completion.known) for completion in together)
+        cap = max(len(completion.prompt_ids) + completion.most for completion in together)
+        if not has_room(batch, len(together), longest, cap):
+            break
+        newcomers.append(batch.waiting.pop(0))
+    if newcomers:
+        batch.admit(newcomers)
+        _share_openings(batch, hooks, rows, newcomers)
+    return newcomers
+
+
+def _share_openings(batch: PackedBatch, hooks: Hooks, rows: dict[int, Row], newcomers: list[int]) -> None:
+    """New rows of one problem (samples, or branches of a trace) copy what they have in common from its longest."""
+    if hooks.edits:
+        return
     families: dict[tuple[int, ...], list[int]] = defaultdict(list)
-    known = {i: row.completion.known[:-1] for i, row in rows.items()}
-    for i in sorted(rows, key=lambda i: -len(known[i])):
+    known = {i: rows[i].completion.known[:-1] for i in batch.rows}
+    new = set(newcomers)
+    for i in sorted(batch.rows, key=lambda i: (i in new, -len(known[i]))):  # a row that has been fed comes first
         families[rows[i].completion.prompt_ids].append(i)
     shared = [family for family in families.values() if len(family) > 1]
-    for planned in batch.feed({eldest: known[eldest][batch.shared :] for eldest, *_ in shared}):
+    for planned in batch.feed({eldest: known[eldest][batch.shared :] for eldest, *_ in shared if eldest in new}):
         planned.run(hooks, read={})
     for eldest, *others in shared:
-        for i in others:
-            batch.fork(eldest, i, shared_length(known[eldest], known[i]))
+        for i in new.intersection(others):
+            batch.fork(eldest, i, shared_length(batch.fed[eldest], known[i]))
 
 
 def _step(batch: Batch, hooks: Hooks, rows: dict[int, Row], sampling: Sampling, logprobs: bool) -> None:
@@ -141,7 +168,7 @@ def _step(batch: Batch, hooks: Hooks, rows: dict[int, Row], sampling: Sampling, 
     tokens = {}
     guesses = {}
     firsts = {}
-    for i in batch.rows:
+    for i in rows:
         completion = rows[i].completion
         fed = batch.fed[i]
         firsts[i] = len(completion.known) - 1
@@ -151,10 +178,10 @@ def _step(batch: Batch, hooks: Hooks, rows: dict[int, Row], sampling: Sampling, 
         hooks.follow(i, completion.known, completion.pieces)
         # A guessed token costs its products, and its attention to all that came before.
         cost = 1 + len(completion.known) / (_WIDTHS_OF_CONTEXT * model.width)
-        guesses[i] = rows[i].guess(completion.known, least_chance=cost * len(batch.rows) / _CHEAP_TOKENS)
+        guesses[i] = rows[i].guess(completion.known, least_chance=cost * len(rows) / _CHEAP_TOKENS)
         tokens[i] = [*completion.known[len(fed) :], *guesses[i]]
 
-    read = {i: range(firsts[i], len(batch.fed[i]) + len(tokens[i])) for i in batch.rows}
+    read = {i: range(firsts[i], len(batch.fed[i]) + len(tokens[i])) for i in rows}
     wanted: list[tuple[int, int]] = []
     residuals = []
     for planned in batch.feed(tokens):

@@ -13,7 +13,7 @@ from probes.engine.model.model import Model
 from probes.records import ProbesError, Trace
 
 from .memory import is_out_of_memory, release
-from .pack import Cache, Pack, Prefix
+from .pack import Cache, Pack, Prefix, with_room
 from .packed import packed_attention
 from .passes import Batch, Pass
 from .plain import PlainBatch
@@ -30,6 +30,9 @@ _WIDER = 4
 """Chunks in a CPU's pass of short rows. Their attention takes little memory, and each pass reads every weight."""
 _HEADROOM = 512
 """Tokens that a growing row is sure of room for. Planning for its whole cap would leave one row in a batch."""
+_ENOUGH_ON_A_CPU = 24
+"""Rows that keep a CPU's arithmetic busy. There a row that must make way costs as much to read again as it did to
+write, so more are taken on only if they have room up to their caps."""
 _WORTH_COPYING = 1024
 """Tokens in all the rows' copies of a prefix, up to which reading them costs less than attending twice."""
 _WIDTHS_A_TOKEN = 16
@@ -39,6 +42,7 @@ _WIDTHS_A_TOKEN = 16
 class PackedBatch(Batch):
     def __init__(self, model: Model, rows: Sequence[int], shared: tuple[int, ...], slots: int = 0) -> None:
         super().__init__(model, rows, shared)
+        self.prefix_ids = shared
         self.prefix = _prefix(model, shared)
         self.cache = Cache(len(rows), slots)
 
@@ -104,6 +108,14 @@ class PackedBatch(Batch):
         self.cache.copy(self.rows.index(source), self.rows.index(target), length - self.shared)
         self.fed[target] = self.fed[source][:length]
 
+    def admit(self, rows: Sequence[int]) -> None:
+        """Take in more rows, after the prefix."""
+        longest = max((len(self.fed[row]) - self.shared for row in self.rows), default=0)
+        self.rows += rows
+        for row in rows:
+            self.fed[row] = list(self.prefix_ids)
+        self.cache.make_room(len(self.rows), longest)
+
     def absorb_prefix(self) -> None:
         """Give each row its own copy of the prefix, if that is short or the row is alone. Each layer then attends once
         and not twice, and in a step of generation it is the number of calls that costs."""
@@ -115,6 +127,7 @@ class PackedBatch(Batch):
                 torch.cat([shared.expand(count, -1, -1, -1), own[:count]], dim=2)
                 for shared, own in zip(of_prefix, self.cache.layers[layer], strict=True)
             ]
+        self.prefix_ids = ()
         self.prefix = {}
         self.shared = 0
 
@@ -161,11 +174,12 @@ def in_batches(
 
     A row's span is the first position that must be its own, and the length that it may reach. `extra_bytes` is what
     the work keeps for each token beside the cache. If memory runs out, the batch is halved and `work` starts it over.
-    For rows that are still being written, `growing` has the length of each so far.
+    For rows that are still being written, `growing` has the length of each so far. `work` may then take further rows
+    from a packed batch's `waiting`.
     """
     if spans and not model.has_weights:
         raise ProbesError("This needs the model's weights, and only a server has them. Load it with weights=True.")
-    planned = {row: min(length, growing[row] + _HEADROOM) if growing else length for row, (_, length) in spans.items()}
+    planned = {row: _planned(growing[row], length) if growing else length for row, (_, length) in spans.items()}
     with model.sharing(), model.without_dropout():
         for prefix, rows in _by_prefix(model, traces, spans, planned).items():
             bytes_a_token = model.cache_bytes + extra_bytes
@@ -174,9 +188,11 @@ def in_batches(
             most = len(rows)
             while rows:
                 slots = planned[rows[0]] - len(prefix or ())
-                size = max(1, min(most, len(rows), int(model.rows_bytes // (slots * bytes_a_token))))
-                if _fits(model, work, rows[:size], prefix, 0 if growing else slots):
-                    rows = rows[size:]
+                cap = max(spans[row][1] for row in rows) - len(prefix or ()) if growing else slots
+                size = min(most, len(rows), _rows_that_fit(model, slots * bytes_a_token, cap * bytes_a_token))
+                waiting = rows[size:]
+                if _fits(model, work, rows[:size], waiting, prefix, 0 if growing else slots):
+                    rows = waiting
                     continue
                 release(model.device)
                 if size == 1:
@@ -186,6 +202,23 @@ def in_batches(
                     )
                 most = size // 2
                 log.warning("Out of memory; going on in batches of %d.", most)
+
+
+def _planned(so_far: int, cap: int) -> int:
+    return min(cap, so_far + _HEADROOM)
+
+
+def _rows_that_fit(model: Model, planned_bytes: int, bytes_at_cap: int) -> int:
+    count = model.rows_bytes // planned_bytes
+    if model.device.type == "cpu":
+        count = min(count, max(_ENOUGH_ON_A_CPU, model.rows_bytes // bytes_at_cap))
+    return max(1, int(count))
+
+
+def has_room(batch: Batch, rows: int, longest: int, cap: int) -> bool:
+    """Whether the batch could go on for a while with so many rows, of this longest length and highest cap."""
+    slots = _planned(longest, cap) - batch.shared
+    return rows * with_room(slots) * batch.model.cache_bytes <= batch.model.rows_bytes
 
 
 def _by_prefix(
@@ -206,10 +239,17 @@ def _by_prefix(
 
 
 def _fits(
-    model: Model, work: Callable[[Batch], None], rows: list[int], prefix: tuple[int, ...] | None, slots: int
+    model: Model,
+    work: Callable[[Batch], None],
+    rows: list[int],
+    waiting: list[int],
+    prefix: tuple[int, ...] | None,
+    slots: int,
 ) -> bool:
     try:
-        work(PlainBatch(model, rows) if prefix is None else PackedBatch(model, rows, prefix, slots))
+        batch = PlainBatch(model, rows) if prefix is None else PackedBatch(model, rows, prefix, slots)
+        batch.waiting = waiting
+        work(batch)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

@@ -83,6 +83,8 @@ class Batch:
     def __init__(self, model: Model, rows: Sequence[int], shared: tuple[int, ...]) -> None:
         self.model = model
         self.rows = list(rows)
+        self.waiting: list[int] = []
+        """The rows with the same prefix that are to come after these."""
         self.shared = len(shared)
         self.fed = {row: list(shared) for row in rows}
         self.layer_of = {block.attention: i for i, block in enumerate(model.blocks) if block.attention is not None}
