@@ -12,11 +12,10 @@ from probes.analysis.typed import Detail
 from probes.records import Estimate
 from probes.stats.intervals import DRAWS, around, divide, resamples
 
+from .rule import STRONG
 from .scores import SUMS, Heads, Pick, Scores, ranked, trackers
 
 CLAIMED_SHARE_OF_HEADS = 0.07
-STRONG = 0.1
-"""With many problems, the faintest preference is significant. This much of a head's attention is also large."""
 RANKED_BY = ("score", "from_question", "from_trace", "numbers", "operators")
 _NAMED = 3
 
