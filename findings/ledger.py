@@ -9,7 +9,7 @@ from probes.analysis.budget.conclude import Budget
 from probes.analysis.depth.conclude import Depth
 from probes.analysis.entropy.conclude import Entropy
 from probes.analysis.heads.conclude import TrackingHeads
-from probes.analysis.heads.conclude_tracking import STRONG
+from probes.analysis.heads.rule import STRONG
 from probes.analysis.health.conclude import Health
 from probes.analysis.layers.conclude import Layers
 from probes.analysis.registry import find
@@ -120,8 +120,8 @@ def filler(pretrained: Depth, depth: Depth, on_answers: Scaling) -> list[Part]:
 def few_heads(heads: TrackingHeads) -> list[Part]:
     assert heads.concentration
     assert heads.controls
-    assert heads.controls.beyond_copying
-    best, *_ = heads.controls.beyond_copying.top
+    assert heads.beyond_copying
+    best, *_ = heads.beyond_copying.top
     numbers = heads.concentration.concentration["numbers"]
     start = numbers.band_start
     end = numbers.band_end

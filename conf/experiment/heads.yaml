@@ -10,5 +10,5 @@ modes: null
 traces: null
 heads:
   top: 8
-  causal_n: 12
+  causal_n: null  # sized by a pilot
   controls: true

@@ -3,9 +3,11 @@ a mean, or the activation on another problem, is the fairer test. Each gives an 
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -14,8 +16,10 @@ from probes.engine.hooks.edits import Edit
 from probes.engine.hooks.metrics import nothing
 from probes.engine.hooks.readers import Activation, Positions, Reader, Reading, Where, check_site
 from probes.engine.model.model import Model
-from probes.engine.runtime.replay import replay
+from probes.engine.runtime.replay import attribute, replay
 from probes.records import ProbesError, Trace
+
+from .sweeps import Metric, with_metric
 
 Means = dict[tuple[str, int], Float[Tensor, "..."]]
 """By site and layer."""
@@ -52,10 +56,35 @@ def mean_activations(
 def mean_ablation(site: str, means: Means, **where: Any) -> Edit:
     """x ← the mean of x in its layer, from `mean_activations`. Take that on other problems than are measured.
     `where` is `Edit`'s layers, heads and positions."""
+    _check_means(site, means)
+    return Edit(site, lambda activation, at: means[site, at.layer].expand_as(activation), **where)
+
+
+def estimate_mean_ablation(
+    model: Model, traces: Sequence[Trace], site: str, means: Means, metric: Metric = "answer"
+) -> Float[np.ndarray, "trace layer ..."]:
+    """What `mean_ablation` would do to a metric in every layer, or every head, from one backward pass:
+
+        change ≈ Σ over positions of (mean − x) · ∂metric/∂x
+
+    It is exact only where the metric is linear in x. So use it to choose what to ablate, and report the real edit.
+    """
+    _check_means(site, means)
+    if not all(site in model.blocks[layer].ports for layer in model.layers_with(site)):
+        raise ProbesError(f"{model.name} gives no gradient at {site}. Choose another, such as z or mlp_out.")
+    traces, reader = with_metric(model, traces, metric, against=None)
+
+    def first_order(activation: Activation, gradient: Activation, at: Where) -> Activation:
+        return ((means[site, at.layer].to(activation) - activation) * gradient).sum(-1)
+
+    terms = attribute(model, traces, reader, site, first_order)
+    return np.stack([by_position.sum(1).numpy() for by_position in terms])
+
+
+def _check_means(site: str, means: Means) -> None:
     check_site(site)
     if site not in {measured for measured, _ in means}:
         raise ProbesError(f"These means have none at {site}. Give that site to mean_activations.")
-    return Edit(site, lambda activation, at: means[site, at.layer].expand_as(activation), **where)
 
 
 def resample_ablation(site: str, donors: Sequence[Reading], **where: Any) -> Edit:
@@ -74,3 +103,22 @@ def resample_ablation(site: str, donors: Sequence[Reading], **where: Any) -> Edi
         return values[(at.positions - at.trace.start) % len(values)]
 
     return Edit(site, from_donor, **where)
+
+
+def in_own_heads(ablation: Edit, heads: Sequence[Sequence[tuple[int, int]]]) -> Edit:
+    """An ablation of whole layers, kept to other heads in each trace: trace i takes it in the (layer, head) pairs
+    `heads[i]`. A control can so draw its random heads anew for each trace, at the cost of one set."""
+    change = ablation.change
+    if change is None or ablation.site != "z" or ablation.heads is not None:
+        raise ProbesError("in_own_heads takes a mean or resample ablation at the site 'z', with its heads unset.")
+
+    def in_these(activation: Activation, at: Where) -> Activation:
+        if at.row >= len(heads):
+            raise ProbesError(f"Trace {at.trace.id} has no heads to ablate. Give a list of them for each trace.")
+        own = [head for layer, head in heads[at.row] if layer == at.layer]
+        changed = activation.clone()
+        changed[:, own] = change(activation, at).to(activation)[:, own]
+        return changed
+
+    layers = sorted({layer for of_trace in heads for layer, _ in of_trace})
+    return replace(ablation, change=in_these, layers=layers)

@@ -107,6 +107,8 @@ def upgraded_readings(analysis: str, readings: Readings) -> Readings:
         readings.tables["answers"]["looped"] = False
     if analysis == "depth" and "chains" not in readings.facts:
         _add_chains(readings)
+    if analysis == "heads":
+        readings.facts.setdefault("chains", None)  # the heads were tested on the model's own traces
     return readings
 
 

@@ -1,6 +1,6 @@
-"""The heads that track numbers, and whether the model uses them.
+"""The heads that track numbers, and whether the model needs them.
 
-Every head is scored on the traces of the first mode that writes steps (or else the first), and the rest are compared.
+Heads are chosen and tested on short chains with worked steps, and then scored on the model's own traces.
 """
 
 from pydantic import PositiveInt
@@ -12,11 +12,12 @@ from probes.records import settings
 
 @settings
 class HeadsOptions:
-    """With `controls`, the `top` heads are also tested on words, ablated, and patched from twins, on `causal_n`
-    held-out problems; all heads are ranked by attribution; and a random-weight model is scored too."""
+    """The named heads are ablated on `causal_n` held-out chains, or on as many as a pilot finds enough. The `top` heads
+    by one backward pass are ablated one by one. With `controls`, the best trackers are also ablated in rising numbers
+    and patched from twins, a random-weight model is scored, and so are all the traces of every mode."""
 
     top: PositiveInt = 8
-    causal_n: Enough = 12
+    causal_n: Enough | None = None
     controls: bool = True
 
 

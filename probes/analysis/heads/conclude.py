@@ -16,8 +16,11 @@ from probes.records.trace import RIGHT, UNGRADED, WRONG
 from probes.stats.inference import difference, discoveries
 from probes.stats.intervals import NOTHING, from_influence, mean, pool, ratio_influence
 
+from .conclude_answer import HeadScreen, NamedHeads, conclude_screen, conclude_verdict
 from .conclude_interventions import Ablation, Patching, conclude_ablation, conclude_patching
-from .conclude_tracking import STRONG, Concentrations, Head, Tracking, conclude_concentration, conclude_tracking
+from .conclude_tracking import Concentrations, Head, Tracking, conclude_concentration, conclude_tracking
+from .rule import STRONG
+from .saved import scores_under_test
 from .scores import NUMBERS, RANDOM_WEIGHTS, SUMS, WORDS, Heads, Scores, held_out_focus, trackers
 
 _NAMED = 3
@@ -57,7 +60,6 @@ class Focus:
     compared_within: Detail[str]
     """Wrong traces are compared with right ones of the same `problem`, or of the same `depth`."""
     cut_off: Detail[CutOff]
-    by_head: Detail[pd.DataFrame]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +72,6 @@ class RandomWeights:
 
 @dataclass(frozen=True, kw_only=True)
 class HeadControls:
-    beyond_copying: BeyondCopying | None = None
     copying: Copying | None = None
     focus: Merged[Focus]
     random_weights: RandomWeights | None = None
@@ -82,6 +83,7 @@ class HeadControls:
 @dataclass(frozen=True, kw_only=True)
 class TrackingHeads:
     mode: Detail[str]
+    verdict: NamedHeads
     n_layers: Detail[int] = 0
     with_attention: Detail[int] = 0
     """In a hybrid, fewer layers than all."""
@@ -89,41 +91,53 @@ class TrackingHeads:
     """None if no trace has a use to score."""
     part: str | None = None
     accuracy: Estimate | None = None
-    """Of the traces that were scored."""
+    """Of the model's own traces that were scored."""
     concentration: Merged[Concentrations | None] = None
+    beyond_copying: BeyondCopying | None = None
+    screen: HeadScreen | None = None
     controls: Merged[HeadControls | None] = None
     heads_table: pd.DataFrame | None = None
     head_examples_table: pd.DataFrame | None = None
 
 
 def conclude(readings: Readings) -> TrackingHeads:
-    """Every head's scores in the main mode, and the tests of the top heads if those were measured."""
+    """The verdict, every head's scores, and the further tests of the top heads if those were measured."""
     facts = readings.facts
     mode = facts["modes"][0]
     heads = Heads(**facts["heads"])
-    scores = Scores.of(readings, mode)
+    scores = scores_under_test(readings)
+    words = scores_under_test(readings, WORDS)
+    own = Scores.of(readings, mode)
+    verdict = conclude_verdict(readings, heads, scores, words, own)
     if not scores.count("score"):
-        return TrackingHeads(mode=mode)
+        return TrackingHeads(mode=mode, verdict=verdict)
 
     tracking = conclude_tracking(heads, scores, facts["top"], facts["left_after_matching"])
-    words = Scores.of(readings, mode, WORDS)
     copied = {NUMBERS: scores, WORDS: words} if words.traces else {NUMBERS: scores}
+    beyond_copying = conclude_beyond_copying(heads, scores, words) if words.traces else None
+    screen = conclude_screen(readings, heads)
     controls = _controls(readings, heads, scores, words) if facts["controls"] else None
-    by_head = [tracking.by_head]
-    if controls:
-        parts = (controls.copying, controls.focus, controls.patching, controls.beyond_copying)
-        by_head += [part.by_head for part in parts if part]
-    graded = [trace for trace in scores.traces if trace.correct is not None]
+
+    by_head = tracking.by_head.assign(named=[heads.name(head) in verdict.heads for head in range(len(heads))])
+    for name in facts["modes"]:
+        by_head[f"score_{name}"] = Scores.of(readings, name).values("score")
+    if words.traces:
+        by_head["words"] = words.values("score")
+    parts = [beyond_copying, screen, *((controls.copying, controls.patching) if controls else ())]
+    graded = [trace for trace in own.traces if trace.correct is not None]
     return TrackingHeads(
         mode=mode,
+        verdict=verdict,
         n_layers=facts["heads"]["n_layers"],
         with_attention=len(facts["heads"]["layers"]),
         tracking=tracking,
-        part=thought_if_there(scores.traces),
+        part=thought_if_there(own.traces),
         accuracy=accuracy(graded) if graded else None,
         concentration=conclude_concentration(heads, copied),
+        beyond_copying=beyond_copying,
+        screen=screen,
         controls=controls,
-        heads_table=pd.concat(by_head, axis=1),
+        heads_table=pd.concat([by_head, *(part.by_head for part in parts if part)], axis=1),
         head_examples_table=readings.rows("examples"),
     )
 
@@ -131,9 +145,8 @@ def conclude(readings: Readings) -> TrackingHeads:
 def _controls(readings: Readings, heads: Heads, scores: Scores, words: Scores) -> HeadControls:
     facts = readings.facts
     top = facts["tested"]
-    random_weights = Scores.of(readings, facts["modes"][0], RANDOM_WEIGHTS)
+    random_weights = scores_under_test(readings, RANDOM_WEIGHTS)
     return HeadControls(
-        beyond_copying=conclude_beyond_copying(heads, scores, words) if words.traces else None,
         copying=_copying(heads, top, scores, words, readings.rows("induction")) if words.traces else None,
         focus=conclude_focus(top, {mode: Scores.of(readings, mode) for mode in facts["modes"]}),
         random_weights=_random_weights(random_weights) if random_weights.traces else None,
@@ -155,7 +168,7 @@ def _copying(heads: Heads, top: Sequence[int], numbers: Scores, words: Scores, i
         words=words.of_set(top, "score", held_out(words.traces)),
         induction_overlap=len(set(top) & set(top_induction)),
         top=[heads.name(head) for head in top],
-        by_head=pd.DataFrame({"words": words.values("score"), "induction": induction}),
+        by_head=pd.DataFrame({"induction": induction}),
     )
 
 
@@ -249,7 +262,6 @@ def conclude_focus(top: Sequence[int], scores: dict[str, Scores]) -> Focus:
         modes=list(scores),
         compared_within="problem" if has_samples else "depth",
         cut_off=count_cut_off(main.traces),
-        by_head=pd.DataFrame({f"score_{mode}": scores[mode].values("score") for mode in other_modes}),
     )
 
 

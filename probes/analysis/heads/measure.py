@@ -1,92 +1,154 @@
-"""Score every head, see where the top ones look, and then test them."""
+"""Choose heads on some worked chains, test them on others, and see whether they track in the model's own traces."""
 
 from collections.abc import Sequence
-from functools import partial
-from itertools import chain
-from typing import Any
+from dataclasses import replace
+from itertools import chain, islice
 
-import numpy as np
 import pandas as pd
-from jaxtyping import Float
-from torch import Tensor
 
-from probes import Reader, replay
-from probes.analysis.common import held_out, identity, is_held_out, replayed_tokens, spread
-from probes.analysis.replays import Arrays, ReadRequest
-from probes.analysis.tidy import axis, stacked, tidy
-from probes.methods import FINAL, FROM_QUESTION, FROM_TRACE, TraceNumbers, Use, Where, untrained
+from probes.analysis.common import FEWEST, held_out, is_held_out, spread
+from probes.analysis.replays import ReadRequest
+from probes.analysis.tidy import stacked
+from probes.methods import TraceNumbers, untrained
 from probes.modes.asker import Asker
 from probes.records import Readings, Trace
 
 from . import HeadsOptions
+from .chains import WorkedChains
+from .measure_ablation import FEW, Ablator
 from .measure_copying import induction_scores, with_words
-from .measure_interventions import ablate_heads, head_sets, pairs_at_uses, patch_heads
-from .measure_tracking import Scoring, heads_of, numbers_of
-from .scores import RANDOM_WEIGHTS, WORDS, Heads, Scores, ranked
+from .measure_examples import read_attention, read_example
+from .measure_patching import pairs_at_uses, patch_heads
+from .measure_tracking import Scoring, count_uses, heads_of, numbers_of
+from .plan import EXTRAS_N, OWN_TOKENS, OWN_TRACES, modes_of, sizes
+from .rule import leaders, named
+from .saved import CHAINS, chain_rows
+from .scores import NUMBERS, RANDOM_WEIGHTS, WORDS, Scores, ranked
+from .sets import TOP, head_sets
 
 _SHOWN_HEADS = 4
-_KEYS = 6
-_LEAST_WEIGHT = 0.005
-_SHOWN_TRACES = 6
-_SHOWN_TOKENS = 4000
-"""In all. The first trace is read however long it is."""
-_LAST_USES = 8
-_EXAMPLE_TOKENS = 400
 
 
-def _scorings(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions) -> dict[str, Scoring]:
-    """By mode, with the main one first."""
-    chosen = sorted(asker.modes(modes, ("think", "direct")), key=lambda mode: asker.mode(mode).one_pass)
+def _own_scorings(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions) -> dict[str, Scoring]:
+    """Of the model's own traces by mode, with the main one first."""
+    chosen = modes_of(asker, modes)
     traces = {mode: asker.ask(mode) for mode in (chosen if options.controls else chosen[:1])}
-    # Position is matched by one regression over all the traces.
+    # Traces and heads are chosen across all the problems.
     asker.store.pool()
     scorings = {}
     for mode, asked in traces.items():
-        is_main = mode == chosen[0]
-        weighted = is_main and options.controls
-        scorings[mode] = Scoring(asker, numbers_of(asker, asked), matched=is_main, weighted=weighted)
+        numbers = numbers_of(asker, asked) if options.controls else _a_handful(asker, asked)
+        scorings[mode] = Scoring(asker, numbers, matched=False)
     return scorings
+
+
+def _a_handful(asker: Asker, traces: list[Trace]) -> list[TraceNumbers]:
+    """The openings of the first few traces that have a use there, or else of the first, which has nothing to score."""
+    openings = (_opening(asker, trace) for trace in spread(traces))
+    return list(islice(filter(count_uses, openings), OWN_TRACES)) or [_opening(asker, traces[0])]
+
+
+def _opening(asker: Asker, trace: Trace) -> TraceNumbers:
+    """A replay stops at the last use."""
+    (numbers,) = numbers_of(asker, [trace])
+    end = len(trace.prompt_ids) + OWN_TOKENS
+    return replace(numbers, uses=[use for use in numbers.uses if numbers.query(use) < end])
 
 
 def requests(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions) -> list[ReadRequest]:
     """The readers of attention, which a study serves in one replay with those of other analyses."""
-    return list(chain(*(scoring.requests for scoring in _scorings(asker, modes, options).values())))
+    return list(chain(*(scoring.requests for scoring in _own_scorings(asker, modes, options).values())))
 
 
 def measure(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions) -> Readings:
-    """Heads are ranked on one half of the problems, so that the tests can report on the other."""
-    scorings = _scorings(asker, modes, options)
-    mode, *_ = scorings
+    """The table `scores` has the model's own traces under their modes, and the worked chains under `CHAINS`."""
+    own = _own_scorings(asker, modes, options)
+    mode, *_ = own
     heads = heads_of(asker.model)
-    facts = {"modes": list(scorings), "top": options.top, "controls": options.controls, "heads": heads.shape}
-    facts["left_after_matching"] = scorings[mode].left
-    readings = Readings(facts=facts, traces=list(asker.made.values()))
+    facts = {"modes": list(own), "top": options.top, "controls": False, "heads": heads.shape, "chains": None}
+    readings = Readings(facts=facts | {"left_after_matching": {}}, traces=list(asker.made.values()))
+    readings.tables["scores"] = stacked(scoring.read(f"Scoring heads in {name}") for name, scoring in own.items())
+
+    with asker.model.sharing():
+        order = _measure_chains(WorkedChains(asker, mode), options, readings)
+    own_scores = Scores.of(readings, mode)
+    order = order or own_scores.best_first("score", ~held_out(own_scores.traces))
+    if own_scores.count("score"):
+        readings.tables |= read_attention(asker, heads.pairs(order[:_SHOWN_HEADS]), own_scores.traces)
+    return readings
+
+
+def _measure_chains(chains: WorkedChains, options: HeadsOptions, readings: Readings) -> list[int]:
+    """Adds to the readings, and gives the heads in order. There are none if the model can't hold a chain."""
+    asker = chains.asker
+    facts = readings.facts
     tables = readings.tables
-    tables["scores"] = stacked(scoring.read(f"Scoring heads in {name}") for name, scoring in scorings.items())
+    size = sizes(chains, options)
+    testing = chains.held_out(size.held_out)
+    every = chains.choosing + testing
+    if not every:
+        return []
 
-    scores = Scores.of(readings, mode)
-    if not scores.count("score"):
-        return readings
-    order = ranked(scores, ~held_out(scores.traces)).tolist()
-    facts["tested"] = order[: options.top]
-    numbers = scorings[mode].numbers
-    tables["examples"] = _read_example(asker, heads, order[: options.top], numbers, scores)
-    tables |= _read_attention(asker, heads.pairs(order[:_SHOWN_HEADS]), [found.layout.trace for found in numbers])
-    if not options.controls:
-        return readings
+    traces = [numbers.layout.trace for numbers in every]
+    scoring = Scoring(asker, every, weighted=options.controls)
+    rows = scoring.read("Scoring heads on chains")
+    scores = Scores.from_rows(rows, traces)
+    order = ranked(scores, ~held_out(traces)).tolist()
+    heads = named(scores)
+    one_pass = asker.mode(chains.mode).one_pass
+    facts["chains"] = {"one_pass": one_pass, "are_the_jobs": chains.are_the_jobs, "is_fixed": chains.is_fixed}
+    facts |= {"named": heads, "tested": order[: options.top], "causal_n": size.held_out}
+    facts |= {"left_after_matching": scoring.left, "controls": options.controls}
+    tables["chains"] = chain_rows(traces)
+    tables["examples"] = read_example(asker, heads_of(asker.model), order[: options.top], every, scores)
 
-    scored = [tables["scores"]]
-    words = list(filter(None, (with_words(asker.model, found) for found in numbers)))
+    scored = [rows]
+    words = []
+    if heads or options.controls:
+        words = list(filter(None, (with_words(asker.model, numbers) for numbers in every)))
     if words:
         scored.append(Scoring(asker, words, matched=False).read("Scoring heads with words for numbers", WORDS))
-        tables["induction"] = induction_scores(asker, heads)
-    tables["scores"] = stacked([*scored, _score_random_weights(asker, numbers)])
+    if heads and size.later_layers:
+        ablator = Ablator(asker, chains.choosing)
+        tables["need"] = ablator.named("Ablating the named heads", testing[: size.held_out], heads)
+        tables["estimates"] = ablator.estimates(chains.choosing[-FEW:])
+        tables["singles"] = ablator.singly(testing[:FEW], leaders(tables["estimates"], options.top))
+    if options.controls:
+        scored.append(_score_random_weights(asker, every))
+        _measure_extras(asker, order, every, words, options, readings)
+    tables["scores"] = stacked([tables["scores"], stacked(scored).assign(mode=CHAINS)])
+    return order
+
+
+def _measure_extras(
+    asker: Asker,
+    order: list[int],
+    numbers: list[TraceNumbers],
+    words: list[TraceNumbers],
+    options: HeadsOptions,
+    readings: Readings,
+) -> None:
+    """Induction scores, and the ablation and patching of the first heads in `order`, for rising numbers of them."""
+    heads = heads_of(asker.model)
+    most = options.causal_n or EXTRAS_N
     sets = head_sets(heads, order, options.top)
-    tables["ablation"] = ablate_heads(asker, heads, sets, numbers, words, options.causal_n)
-    pairs = pairs_at_uses(asker, [found.layout.trace for found in numbers])
-    facts["twin_pairs"] = len(pairs)
-    tables |= patch_heads(asker, heads, sets, pairs, options.causal_n)
-    return readings
+    if words:
+        readings.tables["induction"] = induction_scores(asker, heads)
+
+    def ablate(task: str, chains: list[TraceNumbers], edits: list[str]) -> pd.DataFrame:
+        donors = [one for one in chains if not is_held_out(one.layout.trace.problem)]
+        testing = [one for one in chains if is_held_out(one.layout.trace.problem)][:most]
+        of_task = [one for one in sets if task == NUMBERS or one.kind == TOP]
+        if not sets or not donors or len(testing) < FEWEST:
+            return pd.DataFrame()
+        return Ablator(asker, donors, task).rows(f"Ablating heads, on {task}", testing, lambda _: of_task, edits)
+
+    on_numbers = ablate(NUMBERS, numbers, ["mean", "resample"])
+    if len(on_numbers):
+        readings.tables["ablation"] = stacked([on_numbers, ablate(WORDS, words, ["mean"])])
+    pairs = pairs_at_uses(asker, [one.layout.trace for one in numbers])
+    readings.facts["twin_pairs"] = len(pairs)
+    readings.tables |= patch_heads(asker, heads, sets, pairs, most)
 
 
 def _score_random_weights(asker: Asker, numbers: list[TraceNumbers]) -> pd.DataFrame:
@@ -95,94 +157,3 @@ def _score_random_weights(asker: Asker, numbers: list[TraceNumbers]) -> pd.DataF
         return pd.DataFrame()
     random_asker = Asker(random_model, asker.problems, store=asker.store, stamp=asker.stamp)
     return Scoring(random_asker, numbers).read("Scoring heads with random weights", RANDOM_WEIGHTS)
-
-
-def _read_example(
-    asker: Asker, heads: Heads, top: Sequence[int], traces: list[TraceNumbers], scores: Scores
-) -> pd.DataFrame:
-    """One held-out trace of middling length, and for each head its last use of the source that the head prefers.
-    A row for each head and token."""
-    usable = [numbers for numbers in traces if numbers.uses and is_held_out(numbers.layout.trace.problem)]
-    if not usable:
-        return pd.DataFrame()
-    usable.sort(key=lambda numbers: len(numbers.layout.pieces))
-    numbers = usable[len(usable) // 2]
-    trace = numbers.layout.trace
-    prefers_trace = np.nan_to_num(scores.values("from_trace")) > np.nan_to_num(scores.values("from_question"))
-    shown = {head: _last_use(numbers, FROM_TRACE if prefers_trace[head] else FROM_QUESTION) for head in top}
-
-    def work(_: list[TraceNumbers]) -> list[list[dict[str, Any]]]:
-        queries = [numbers.query(use) for use in shown.values()]
-        reader = Reader("pattern", layers=heads.layer[list(top)], positions=queries)
-        ((reading,),) = replay(asker.model, [trace], [reader])
-        rows = []
-        for (layer, head), use in zip(heads.pairs(shown), shown.values(), strict=True):
-            attention = reading.at(layer, [numbers.query(use)])[0, head].tolist()
-            rows += [{"layer": layer, "head": head, **row} for row in _tokens(numbers, use, attention)]
-        return [rows]
-
-    (rows,) = asker.each("Reading an example", [numbers], lambda _: (identity(trace), list(shown.items())), work)
-    return pd.DataFrame(rows)
-
-
-def _last_use(numbers: TraceNumbers, source: str) -> Use:
-    """Failing one from that source, any but the final answer's."""
-    return max(numbers.uses[-_LAST_USES:], key=lambda use: (use.source == source, use.source != FINAL, use.at))
-
-
-def _tokens(numbers: TraceNumbers, use: Use, attention: list[float]) -> list[dict[str, Any]]:
-    query = numbers.query(use)
-    roles = dict.fromkeys(chain(*(numbers.tokens[number] for number in use.needed)), "needed")
-    roles[query] = "query"
-    rows = []
-    for position in range(max(numbers.layout.trace.start, query - _EXAMPLE_TOKENS), query + 1):
-        row = {"position": position, "token": numbers.layout.pieces[position], "attention": attention[position]}
-        rows.append(row | {"role": roles.get(position, "other")})
-    return rows
-
-
-def _read_attention(asker: Asker, chosen: list[tuple[int, int]], traces: list[Trace]) -> dict[str, pd.DataFrame]:
-    """For the report's viewer. `attention` has the heaviest keys of each head at each output token of a few traces,
-    and `pieces` the text at each position. The worked examples and the template are left out of both."""
-    by_head = pd.DataFrame(chosen, columns=["layer", "head"])
-    shown = spread([trace for trace in traces if trace.output_ids], _SHOWN_TRACES)
-    fitting = np.cumsum([replayed_tokens(trace) for trace in shown]) <= _SHOWN_TOKENS
-    shown = shown[: max(1, int(fitting.sum()))]
-    reader = Reader("pattern", partial(_heaviest, chosen), layers=by_head["layer"], positions="output")
-
-    def work(unit: list[Trace]) -> list[Arrays]:
-        found = []
-        for reading in replay(asker.model, unit, [reader])[0]:
-            weights, keys = reading.values.sum(0).permute(1, 2, 0, 3)  # each head is zero outside its own layer
-            found.append({"weight": weights.numpy(), "key": keys.numpy().astype(np.int32)})
-        return found
-
-    saved = asker.each("Reading attention to show", shown, lambda trace: (identity(trace), chosen), work)
-    attention = []
-    pieces = []
-    for trace, arrays in zip(shown, saved, strict=True):
-        queries = axis(query=range(len(trace.prompt_ids), len(trace.ids)))
-        rows = tidy([by_head, queries, axis(rank=range(_KEYS))], **arrays)
-        visible = rows[rows["weight"] >= _LEAST_WEIGHT].drop(columns="rank")
-        attention.append(visible.assign(mode=trace.mode, id=trace.id))
-
-        texts = asker.model.vocabulary.pieces(trace.ids)[trace.start :]
-        by_position = axis(position=range(trace.start, len(trace.ids)), token=texts)
-        pieces.append(by_position.assign(mode=trace.mode, id=trace.id))
-    return {"attention": stacked(attention), "pieces": stacked(pieces)}
-
-
-def _heaviest(
-    chosen: Sequence[tuple[int, int]], pattern: Float[Tensor, "position head key"], where: Where
-) -> Float[Tensor, "position 2 chosen rank"]:
-    """The weights and then the positions of the heaviest keys, for those of the chosen heads that are in this layer."""
-    start = where.trace.start
-    found = pattern.new_zeros(len(pattern), 2, len(chosen), _KEYS)
-    for index, (layer, head) in enumerate(chosen):
-        if layer == where.layer:
-            in_sight = pattern[:, head, start : int(where.positions[-1]) + 1]
-            count = min(_KEYS, in_sight.shape[1])
-            weights, keys = in_sight.topk(count)
-            found[:, 0, index, :count] = weights
-            found[:, 1, index, :count] = keys + start
-    return found

@@ -33,8 +33,7 @@ _COMMON_TOKENS = 20_000
 class _Respelling:
     """A text with a word in place of each number. Equal numbers get the same word."""
 
-    def __init__(self, text: str, numbers: list[tuple[Span, Fraction]]) -> None:
-        words = _WORDS.split()
+    def __init__(self, text: str, numbers: list[tuple[Span, Fraction]], words: list[str]) -> None:
         word_for: dict[Fraction, str] = {}
         self.text = ""
         self.spans: list[Span] = []
@@ -54,13 +53,18 @@ class _Respelling:
         return character + self._new_ends[last_number] - self._old_ends[last_number]
 
 
+def _words_of(model: Model) -> list[str]:
+    """A digit is one token, and a word of two would draw attention otherwise. So those of one token come first."""
+    return sorted(_WORDS.split(), key=lambda word: len(model.vocabulary.encode(f" {word}")) > 1)
+
+
 def with_words(model: Model, numbers: TraceNumbers) -> TraceNumbers | None:
     """The same trace, examples and all, with a word for each number: all that is left to do is copy. None if the
     model can't hold the new text, or its tokenizer does not give it back."""
     layout = numbers.layout
     question_start, question_end = layout.question
     in_examples = [((n.start, n.end), n.value) for n in find_numbers(layout.text[:question_start])]
-    new = _Respelling(layout.text, [*in_examples, *zip(numbers.spans, numbers.values, strict=True)])
+    new = _Respelling(layout.text, [*in_examples, *zip(numbers.spans, numbers.values, strict=True)], _words_of(model))
 
     output_at = new.moved(layout.output_at)
     prompt_ids, start = model.vocabulary.prompt(new.text[:output_at], new.moved(question_start), chat=True)

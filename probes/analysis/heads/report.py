@@ -6,79 +6,49 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Caution, Headline, Takeaway, plot
+from probes.analysis.reporting import Headline, plot
 from probes.analysis.words import cut_off_note, in_words
 from probes.figures.style import COLOURS, GUIDE, count, curves, dots, legend, panels
 from probes.records import Result
-from probes.records.result import FEWEST_FOR_INTERVAL
 
-from . import ANALYSIS
 from .conclude import Focus, HeadControls, TrackingHeads
 from .conclude_interventions import Ablation, Patching
-from .conclude_tracking import STRONG
+from .report_answer import QUESTION as QUESTION
+from .report_answer import answer as answer
+from .report_answer import need, screen_sentence, verdict_sentences
 from .report_tracking import (
     concentration,
     concentration_sentences,
-    copying_headline,
+    copying_sentence,
     heads,
     selectivity,
     tracking_sentences,
 )
-from .scores import LEAST_LEFT
 
 _CHANGES = ("they gain focus", "they lose focus", "no clear change")
 _NAMED = 3
 
 
-def takeaways(result: Result) -> Iterator[Takeaway]:
-    """It names a head that beats copying if there is one, and otherwise the best with the doubt that remains."""
-    yield Takeaway("Which heads track numbers?", _answer(ANALYSIS.typed(result)))
-
-
-def _answer(found: TrackingHeads) -> str:
-    tracked = found.tracking
-    if not tracked or not tracked.top:
-        return "We can't tell, since too few traces have a step that takes one number from among others."
-    beyond = found.controls and found.controls.beyond_copying
-    if beyond and beyond.n >= FEWEST_FOR_INTERVAL:
-        if not beyond.heads:
-            return f"None follows numbers clearly better than words, by {STRONG} of its attention (n={beyond.n})."
-        said = f"{beyond.heads} of {tracked.heads} heads follow the number that a step needs clearly better than words"
-        for best in beyond.top[:1]:
-            said += f"; the widest gap is L{best.layer}H{best.head}'s, {best.score:+.2f} of its attention"
-        return f"{said}."
-    best = next(iter(tracked.top.values()))[0]
-    is_controlled = tracked.left_after_matching["score"] > LEAST_LEFT
-    doubt = "it may only be copying" if is_controlled else "it may only be going by position"
-    name = f"L{best.layer}H{best.head}"
-    return f"Head {name} best tracks the number that a step needs, with a score of {best.score}, but {doubt}."
-
-
-def cautions(result: Result) -> Iterator[Caution]:
-    """Warn if the control with words for numbers was not run."""
-    if "heads" in result.tables and "words" not in result.tables["heads"]:
-        yield Caution(
-            "The heads were not tested on words in place of numbers, so they may only be copying heads.",
-            {"experiment": "heads", "heads.controls": True},
-        )
-
-
 def sentences(found: TrackingHeads) -> Iterator[str]:
-    """What is left after copying comes first, then the rankings, then the controls."""
+    """What stands behind the answer comes first, then the rankings, then the dearer controls."""
     mode = found.mode
     if not found.tracking:
         yield f"No {mode} trace has a step that takes one number from among others, so there is no tracking to score."
         return
-    yield copying_headline(found.controls.beyond_copying if found.controls else None, found.tracking.heads)
+    yield from verdict_sentences(found)
+    if found.beyond_copying:
+        yield copying_sentence(found.beyond_copying, found.tracking.heads)
+    if found.screen:
+        yield screen_sentence(found.screen, found.verdict.heads)
     if found.with_attention < found.n_layers:
         yield f"{found.with_attention} of the model's {found.n_layers} layers have attention, and so have heads."
     if not found.tracking.has_both_halves:
         yield "There are too few problems to choose heads on one half and report on the other. Raise n."
-    if found.part:
-        yield f"Heads are scored in {mode}'s thought, at the operands of its first computations."
     yield from tracking_sentences(found.tracking)
+    if found.part:
+        yield f"The model's own traces are scored in {mode}'s thought, at the operands of its first computations."
     if found.accuracy:
-        yield f"Scores are over all {mode} traces, whatever their verdict. Their accuracy is {found.accuracy}."
+        yield f"Its own {mode} traces are scored whatever their verdict. Their accuracy is {found.accuracy}."
     if found.concentration:
         yield from concentration_sentences(found.concentration, found.tracking.heads)
     if found.controls:
@@ -152,7 +122,7 @@ def _ablation_sentences(found: Ablation | None) -> Iterator[str]:
         yield "There are too few held-out traces to ablate heads on. Raise n."
         return
     cost = found.ablation
-    verdict = in_words(cost.excess, "the model uses them", "they matter less", "no clear difference")
+    verdict = in_words(cost.excess, "these few cost more", "these few cost less", "no clear difference")
     said = (
         f"Mean-ablating the top {cost.k} heads costs {cost.top} nats a trace on its numbers (n={cost.top.n}, held "
         f"out), against {cost.random} for random heads of the same layers: {verdict}. "
@@ -231,12 +201,12 @@ def patching(table: pd.DataFrame, result: Result) -> Figure:
     return legend(figure)
 
 
-FIGURES = [heads, selectivity, concentration, focus, ablation, patching]
+FIGURES = [heads, need, selectivity, concentration, focus, ablation, patching]
 TABLES = [
     Headline(
         "heads",
         "The top heads",
-        "layer head score words beyond_copying matched q significant from_question from_trace numbers",
+        "layer head named score words beyond_copying matched q significant from_question from_trace numbers",
         pick=lambda table: table.sort_values("rank").head(10),
     )
 ]
@@ -244,6 +214,9 @@ METHODS = {
     "heads": "A head's tracking score is its attention on the number that a step needs, less its mean on the other "
     "numbers in view. It was tested with position matched, by sign flips over problems, at a false-discovery rate "
     "of 5%.",
+    "need": "Heads were chosen on some chains with replayed worked steps, and confirmed on others. There they were "
+    "scored with words in place of numbers, and mean-ablated together against random sets from the same layers, drawn "
+    "anew for each chain. Only steps that the unedited model gets right were counted.",
     "ablation": "Heads chosen on one half of the problems were mean- and resample-ablated on the other, against "
     "random heads of the same layers.",
     "patching": "Activation patching took heads' outputs from corrupted prompts that differ in one operand.",

@@ -12,7 +12,8 @@ from probes.records.result import FEWEST_FOR_INTERVAL
 from probes.stats.inference import FALSE_DISCOVERY_RATE
 
 from .conclude import BeyondCopying
-from .conclude_tracking import STRONG, Concentrations, Tracking
+from .conclude_tracking import Concentrations, Tracking
+from .rule import STRONG
 from .scores import LEAST_LEFT
 
 _RANKINGS = {
@@ -48,7 +49,7 @@ def tracking_sentences(found: Tracking) -> Iterator[str]:
             said += " With so few problems even a strong head may not pass."
         yield said
     else:
-        yield "Position alone tells which number is needed in these problems, so no head can be shown to track it."
+        yield "In these problems, tracking the needed number can't be told from attending by position."
     yield f"The two halves of the problems agree on the scores with a correlation of {found.split_half}."
 
 
@@ -106,21 +107,15 @@ def concentration(table: pd.DataFrame, result: Result) -> Figure:
     return legend(figure, 3)
 
 
-def copying_headline(found: BeyondCopying | None, all_heads: int) -> str:
-    """Whether any head does more than copy, or why that is not known."""
-    if not found:
-        return "The heads below may only be copying heads. experiment=heads tests that, with words for numbers."
+def copying_sentence(found: BeyondCopying, all_heads: int) -> str:
+    """How many single heads do clearly better on numbers than on words."""
     if found.n < FEWEST_FOR_INTERVAL:
-        return (
-            f"Only {found.n} problems have a right trace to score, too few to tell the heads below from copying heads. "
-            "Raise n, or use shallower problems or a stronger model."
-        )
-    if found.heads:
-        said = f"{found.heads} of {all_heads} heads track numbers better than words, by {STRONG} or more"
-    else:
-        said = f"Nothing clear is left after copying: no head tracks numbers better than words by {STRONG}"
-    said += f" (on right traces, n={found.n})."
+        return f"Only {found.n} problems were scored with words too, which is too few to compare single heads on."
+    said = (
+        f"One by one, {found.heads} of {all_heads} heads track numbers clearly better than words, by {STRONG} or more "
+        f"(n={found.n})."
+    )
     if found.top:
         listed = ", ".join(f"L{head.layer}H{head.head} {head.score:+.2f}" for head in found.top)
-        said += f" Most is left in {listed} (held out)."
+        said += f" The widest gaps are {listed} (held out)."
     return f"{said} Over all heads, the scores on numbers and on words correlate at {found.correlation_with_words:.2f}."

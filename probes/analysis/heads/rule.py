@@ -93,6 +93,12 @@ def is_needed(excess: Estimate) -> bool | None:
     return False if excess.high < NOT_NEEDED else None
 
 
+def leaders(estimates: pd.DataFrame, count: int) -> list[int]:
+    """The heads whose ablation the backward pass expects to cost most. They have no part in the verdict."""
+    fall = as_array(estimates, "fall", "id", ["layer", "head"]).mean(0)
+    return np.argsort(-fall, kind="stable")[:count].tolist()
+
+
 def _ends(estimate: Estimate) -> tuple[float, float]:
     """Enough problems that all agree have no interval, and are taken at their value."""
     if estimate.n >= FEWEST_FOR_INTERVAL and np.isnan(estimate.low):
