@@ -8,14 +8,17 @@ import planted
 import pytest
 import tiny
 
-from probes import Asking, Problem, analyze_heads, make_problems
+from probes import Asking, Problem, analyze_heads, ask, make_problems
 from probes.analysis.common import held_out
 from probes.analysis.heads import ANALYSIS, HeadsOptions, plan, rule
-from probes.analysis.heads.chains import WorkedChains
+from probes.analysis.heads.chains import WorkedChains, worked_chains
 from probes.analysis.heads.conclude_answer import conclude_verdict
+from probes.analysis.heads.contrasts import contrasts
 from probes.analysis.heads.measure_ablation import _harm
 from probes.analysis.heads.scores import SUMS, Heads, Scores
 from probes.analysis.heads.sets import named_sets
+from probes.methods.ablation import estimate_mean_ablation, in_own_heads, mean_ablation, mean_activations
+from probes.methods.sweeps import sweep
 from probes.modes.asker import Asker
 from probes.records import Readings, Store, Trace
 from probes.tasks.chains import Arithmetic
@@ -78,7 +81,7 @@ def test_random_weights_name_nothing_on_any_task_and_are_never_ablated():
 def test_chains_have_a_distractor_obey_n_and_depths_and_are_extended_by_a_larger_count():
     def chains(**given):
         asker = Asker(tiny.model("llama"), make_problems(n=1), BRIEF, supply=Supply(Arithmetic(), **given))
-        return WorkedChains(asker, "think")
+        return worked_chains(asker, "think")
 
     def problems(numbers):
         return [one.layout.trace.problem for one in numbers]
@@ -90,9 +93,18 @@ def test_chains_have_a_distractor_obey_n_and_depths_and_are_extended_by_a_larger
     assert sorted(problem.depth for problem in problems(fixed.choosing + fixed.held_out(30))) == [1] * 4 + [3] * 4
 
 
+@pytest.mark.parametrize(("order", "are_used"), [("interleaved", False), ("shuffled", True)])
+def test_the_job_s_problems_are_used_only_where_position_does_not_tell_the_needed_operand(order, are_used):
+    problems = make_problems(depths=[2], n=32, distractors=1, order=order)
+    chains = worked_chains(Asker(tiny.model("llama"), problems, BRIEF), "think")
+    assert (chains.choosing[0].layout.trace.problem in problems) == are_used
+    _, left = contrasts(chains.choosing)
+    assert min(left.values()) > 0.2
+
+
 def test_only_a_step_that_the_unedited_model_gets_right_can_be_broken():
     problems = [problem for problem in make_problems(depths=[2], n=8, distractors=1) if len(problem.steps) == 3]
-    chains = WorkedChains(Asker(tiny.model("llama"), problems, BRIEF), "think")
+    chains = WorkedChains(Asker(tiny.model("llama"), problems, BRIEF), "think", None)
     numbers, *_ = chains.choosing + chains.held_out(1)
     measured = sorted([numbers.query(use) for use in numbers.uses] + [result.start - 1 for result in numbers.results])
     # Three steps of two operands and a result, and then the final answer.
@@ -111,6 +123,21 @@ def test_each_chain_has_random_sets_of_its_own_from_the_named_heads_layers():
     for members in drawn:
         assert heads.layer[list(members)].tolist() == [1, 1, 3]
         assert len({*members, *named}) == 6
+
+
+def test_each_trace_loses_its_own_heads_and_a_small_ablation_is_as_the_backward_pass_estimates():
+    model = tiny.model("llama")
+    traces = ask(model, make_problems(depths=[1], n=2), asking=BRIEF, worked=True)
+    means = mean_activations(model, traces, ["z"])
+    ablation = mean_ablation("z", means)
+    own = [[(0, 1), (1, 2)], [(1, 3)]]
+    edits = {row: mean_ablation("z", means, heads=heads) for row, heads in enumerate(own)}
+    edits["own"] = in_own_heads(ablation, own)
+    slightly = replace(ablation, change=lambda x, at: x.lerp(ablation.change(x, at), 0.003))
+    edits["slightly"] = in_own_heads(slightly, [[(1, 3)]] * 2)
+    effects = sweep(model, traces, edits, each=True)["effect"].to_numpy().reshape(4, 2)
+    assert effects[2] == pytest.approx(effects[:2].diagonal(), abs=1e-4)
+    assert estimate_mean_ablation(model, traces, "z", means)[:, 1, 3] == pytest.approx(effects[3] / 0.003, rel=0.05)
 
 
 def simulated(rng, traces, tracking, kept, broken):

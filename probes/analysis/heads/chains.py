@@ -15,33 +15,46 @@ from probes.records import Problem
 from probes.tasks.chains import Arithmetic
 from probes.tasks.task import Generated
 
+from .contrasts import contrasts
 from .measure_tracking import count_uses, numbers_of
+from .scores import LEAST_LEFT
 
 CHOOSING = 16
 _DEPTHS = (2, 3)
 _ONE_PASS_DEPTHS = (1, 2)
+_ARITHMETIC = Arithmetic(distractors=1, order="shuffled")
+"""With its lines in order, position alone would tell which operand of the question each step needs. No head could then
+be shown to track those."""
+
+
+def worked_chains(asker: Asker, mode: str) -> "WorkedChains":
+    """Of the job's own task if that makes such chains, and otherwise of arithmetic. The text alone decides."""
+    one_pass = asker.mode(mode).one_pass
+    if all(_is_chain(problem, one_pass) for problem in asker.problems):
+        can_replay = one_pass or asker.mode(mode).steps == "worked"
+        of_job = WorkedChains(asker, mode if can_replay else "think", asker.supply.task)
+        if one_pass or _position_does_not_tell(of_job.choosing):
+            return of_job
+    return WorkedChains(asker, "think", _ARITHMETIC)
 
 
 class WorkedChains:
-    """They are of the job's own task if that makes such chains, and otherwise arithmetic with one distractor chain."""
+    """Chains of a task, in two halves. With no task, they are the asker's own problems."""
 
-    def __init__(self, asker: Asker, mode: str) -> None:
+    def __init__(self, asker: Asker, mode: str, task: Generated | None) -> None:
         supply = asker.supply
-        one_pass = asker.mode(mode).one_pass
-        self.are_the_jobs = all(_is_chain(problem, one_pass) for problem in asker.problems)
-        can_replay = one_pass or asker.mode(mode).steps == "worked"
-        self.mode = mode if self.are_the_jobs and can_replay else "think"
-
+        self.mode = mode
+        self.are_the_jobs = task is not _ARITHMETIC
         asking = asker.asking
         if not self.are_the_jobs and not isinstance(asking.examples, int):
             asking = replace(asking, examples=Asking().examples)  # the user's own are of another task
         self.asker = Asker(asker.model, asker.problems, asking, asker.store, asker.stamp)
 
-        self._task = supply.task if self.are_the_jobs and supply.task else Arithmetic(distractors=1)
+        self._task = task or _ARITHMETIC
         self._depths = self._usual_depths(self._task)
         self._fixed: list[Problem] | None = None
         """All the problems, if the user has settled how many there are."""
-        if self.are_the_jobs and not supply.task:
+        if not task:
             self._fixed = asker.problems
         elif supply.task and supply.n:
             self._fixed = self._drawn(supply.depths or self._depths, supply.n)
@@ -84,3 +97,11 @@ def _is_chain(problem: Problem, one_pass: bool) -> bool:
     """A one-pass answer has no steps to replay, and fetches from the question alone."""
     is_generated = problem.design != "observed" and bool(problem.steps)
     return is_generated and (one_pass or bool(problem.solution and problem.distractors))
+
+
+def _position_does_not_tell(chains: list[TraceNumbers]) -> bool:
+    """Which number is needed, whether it is in the question or in the steps."""
+    if not chains:
+        return False
+    _, left = contrasts(chains)
+    return all(share > LEAST_LEFT for share in left.values())

@@ -14,7 +14,7 @@ from probes.modes.asker import Asker
 from probes.records import Readings, Trace
 
 from . import HeadsOptions
-from .chains import WorkedChains
+from .chains import WorkedChains, worked_chains
 from .measure_ablation import FEW, Ablator
 from .measure_copying import induction_scores, with_words
 from .measure_examples import read_attention, read_example
@@ -70,7 +70,7 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions) ->
     readings.tables["scores"] = stacked(scoring.read(f"Scoring heads in {name}") for name, scoring in own.items())
 
     with asker.model.sharing():
-        order = _measure_chains(WorkedChains(asker, mode), options, readings)
+        order = _measure_chains(worked_chains(asker, mode), options, readings)
     own_scores = Scores.of(readings, mode)
     order = order or own_scores.best_first("score", ~held_out(own_scores.traces))
     if own_scores.count("score"):

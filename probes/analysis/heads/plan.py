@@ -12,7 +12,7 @@ from probes.modes.asker import Asker
 from probes.stats.intervals import problems_to_settle
 
 from . import HeadsOptions
-from .chains import WorkedChains
+from .chains import WorkedChains, worked_chains
 from .measure_ablation import FEW, Ablator
 from .measure_tracking import Scoring, heads_of
 from .rule import NAMED, NEEDED, NOT_NEEDED, broken_shares, chosen, excess_broken
@@ -70,7 +70,7 @@ def sizes(chains: WorkedChains, options: HeadsOptions) -> Sizes:
 def stages(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions, pilot: Pilot) -> list[Stage]:
     """What is left to do after the pilot."""
     main, *others = modes_of(asker, modes)
-    chains = WorkedChains(asker, main)
+    chains = worked_chains(asker, main)
     with asker.model.sharing():
         size = sizes(chains, options)
     held_out = chains.held_out(size.held_out)
