@@ -34,6 +34,8 @@ def answers_of(result: Result) -> list[Takeaway]:
     """An analysis that gives none is summed up by its first finding."""
     if "answer" in result.summary:
         return [Takeaway(from_report(result.name, "QUESTION", ""), result.summary["answer"]["text"])]
+    if question := from_report(result.name, "QUESTION", ""):
+        return [Takeaway(question, "This run was saved with its findings alone, and no answer.")]
     answers = list(from_report(result.name, "takeaways", _nothing)(result))
     return answers or [Takeaway(f"{result.name.capitalize()}:", finding) for finding in result.findings[:1]]
 
