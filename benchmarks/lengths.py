@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import probes
 from probes.analysis import health
+from probes.analysis.heads.measure_tracking import Scoring, numbers_of
 from probes.analysis.layers.effects import Variant
 from probes.analysis.layers.measure_effects import edit_layers, scored_trace
 from probes.engine.hooks import hooks
@@ -75,10 +76,16 @@ def edit_each_layer(model: Model, traces: list[Trace]) -> None:
     edit_layers(asker, "", scored, [], [Variant(layer) for layer in range(model.n_layers)])
 
 
+def score_heads(model: Model, traces: list[Trace]) -> None:
+    """`analyze_heads` reads whole traces only beside its dear controls. This is that reading alone."""
+    asker = Asker(model, traces)
+    Scoring(asker, numbers_of(asker, asker.given["imported"])).read("")
+
+
 ANALYSES: dict[str, Callable[[Model, list[Trace]], Any]] = {
     "writing": write,
     "depth": partial(probes.analyze_depth, wordings=1),
-    "heads": partial(probes.analyze_heads, controls=False),
+    "heads": score_heads,
     "layers": partial(probes.analyze_layers, controls=False, reference=False),
     "layer-edits": edit_each_layer,
     "entropy": partial(probes.analyze_entropy, controls=False, settle=True),

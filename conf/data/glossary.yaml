@@ -93,6 +93,10 @@ margin:
 mode:
   means: A way of asking. In direct the model answers at once, in one pass. In think it writes steps after worked examples. In native its own thinking block is on.
   columns: [mode]
+named head:
+  means: A head that tracks the needed number strongly on the problems that choose heads, and is confirmed on held-out ones.
+  words: named heads?
+  columns: [heads.named]
 nat:
   means: The unit of a natural logarithm. To lose one nat is to keep 37% of a probability.
   words: nats

@@ -60,9 +60,9 @@ def test_planted_heads_are_named_and_needed_and_the_pilot_is_not_run_twice(with_
 
 
 def test_too_few_problems_leave_it_open_and_the_growth_that_it_asks_for_answers_it(with_decoys):
-    few = answer_of(with_decoys, Supply(planted.Lookup(), n=8, depths=[1])).summary["answer"]
+    few = answer_of(with_decoys, Supply(planted.Lookup(), n=4, depths=[1])).summary["answer"]
     assert few["status"] == "open"
-    grown = answer_of(with_decoys, Supply(planted.Lookup(), n=8 * few["grow"]["n"], depths=[1]), top=1)
+    grown = answer_of(with_decoys, Supply(planted.Lookup(), n=4 * few["grow"]["n"], depths=[1]), top=1)
     assert grown.summary["answer"]["status"] == "answered"
 
 

@@ -108,7 +108,7 @@ def _measure_chains(chains: WorkedChains, options: HeadsOptions, readings: Readi
         words = list(filter(None, (with_words(asker.model, numbers) for numbers in every)))
     if words:
         scored.append(Scoring(asker, words, matched=False).read("Scoring heads with words for numbers", WORDS))
-    if heads and size.later_layers:
+    if heads and size.gets_steps_right:
         ablator = Ablator(asker, chains.choosing)
         tables["need"] = ablator.named("Ablating the named heads", testing[: size.held_out], heads)
         tables["estimates"] = ablator.estimates(chains.choosing[-FEW:])

@@ -37,7 +37,9 @@ class Sizes(NamedTuple):
     held_out: int
     """Chains to confirm the heads on, and to ablate them on."""
     later_layers: float = 1.0
-    """The share of the layers that an ablation runs again, or 0 if there is nothing to measure by one."""
+    """The share of the layers that an ablation runs again, or 0 if the pilot expects none."""
+    gets_steps_right: bool = True
+    """False if the pilot saw the model get none right, so that no ablation could break one."""
 
 
 def modes_of(asker: Asker, modes: Sequence[str] | None) -> list[str]:
@@ -62,7 +64,7 @@ def sizes(chains: WorkedChains, options: HeadsOptions) -> Sizes:
     tried = Ablator(chains.asker, chains.choosing).named("Trying the ablation", chains.choosing[-FEW:], candidates)
     usable = len(broken_shares(tried, NAMED)) / tried["id"].nunique()
     if not usable:
-        return Sizes(least, later_layers=0)
+        return Sizes(least, later_layers=0, gets_steps_right=False)
     excess = excess_broken(tried)
     bar = NEEDED if excess.value > (NEEDED + NOT_NEEDED) / 2 else NOT_NEEDED
     wanted = max(problems_to_settle(excess, bar), FEWEST_HELD_OUT) / usable

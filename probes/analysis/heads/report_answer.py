@@ -19,10 +19,11 @@ QUESTION = "Which heads track numbers, and does the model need them?"
 
 _LISTED = 3
 _KINDS = {
-    "copying": "general copying heads",
-    "numbers": "specific to numbers",
-    "partly": "partly specific to numbers",
+    "copying": ("mainly a general copying head", "mainly general copying heads"),
+    "numbers": ("mainly specific to numbers", "mainly specific to numbers"),
+    "partly": ("partly specific to numbers", "partly specific to numbers"),
 }
+"""Of one head, and of several."""
 
 
 def answer(found: TrackingHeads) -> Answer:
@@ -81,9 +82,10 @@ def _on_words(verdict: NamedHeads) -> str:
     keeping = f"{_share(kept)} of that attention with words in place of numbers"
     if not verdict.kind:
         return f"; keeping {keeping} does not yet tell copying from a preference for numbers"
+    one, several = _KINDS[verdict.kind]
     if len(verdict.heads) == 1:
-        return f"; it is {_KINDS[verdict.kind].replace('general copying heads', 'a copying head')}, and keeps {keeping}"
-    return f"; they are {_KINDS[verdict.kind]}, and keep {keeping}"
+        return f"; it is {one}, and keeps {keeping}"
+    return f"; they are {several}, and keep {keeping}"
 
 
 def _needed(verdict: NamedHeads) -> str:
@@ -154,7 +156,7 @@ def screen_sentence(screen: HeadScreen, named: list[str]) -> str:
 def need(table: pd.DataFrame, result: Result) -> Figure:
     """Left: of the steps that the unedited model gets right, the share that goes wrong under mean ablation of the
     named heads, and of as many random heads from the same layers. Right: every head's score with numbers and with
-    words. A copying head lies on the dashed line."""
+    words. A copying head lies on the dotted line."""
     heads = result.tables["heads"]
     figure, (left, right) = panels([count(table, "held-out problems"), "every head"], height=2.4)
     dots(left, table.assign(heads=table["k"].astype(str) + " " + table["set"]), "heads", "broken")
