@@ -21,7 +21,7 @@ class Context(NamedTuple):
 
 def _heads(found: Any) -> dict[str, Estimate | str]:
     cost = found.controls.ablation.ablation
-    beyond = found.controls.beyond_copying
+    beyond = found.beyond_copying
     return {
         "Heads that track numbers clearly better than words, on right traces": str(beyond.heads),
         "Correlation, over heads, of the scores on numbers and on words": f"{beyond.correlation_with_words:.2f}",
