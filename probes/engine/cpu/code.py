@@ -161,11 +161,11 @@ class Array:
         pointer = self._pointer_to(ir.VectorType(self.element, lanes), index)
         return Value(self.code, self.code.builder.load(pointer, align=1))
 
-    def prefetch(self, index: Value | int) -> None:
-        """Have this place read into the second-level cache meanwhile. It may lie past the array's end."""
-        for_reading, to_level_two, as_data = WORD(0), WORD(2), WORD(1)
+    def prefetch(self, index: Value | int, level: int) -> None:
+        """Have this place read into that level of the cache meanwhile. It may lie past the array's end."""
+        for_reading, locality, as_data = WORD(0), WORD(4 - level), WORD(1)
         place = self._pointer_to(WORD, index)
-        self.code.call("llvm.prefetch.p0", ir.VoidType(), place, for_reading, to_level_two, as_data)
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), place, for_reading, locality, as_data)
 
 
 class Variable:

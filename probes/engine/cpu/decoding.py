@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
@@ -48,15 +49,23 @@ def decode(
     out = torch.empty_like(scaled)
     lse = scaled.new_empty(tokens, heads)
     running = scaled.new_empty(tokens, heads, 2, target.lanes)
-    kernel = _kernel(target, size, keys.dtype)
+    group = heads // key_heads
+    kernel = _kernel(target, size, keys.dtype, _heads_together(group, size, target))
     tensors = (scaled, keys, values, spans, out, lse, running)
-    kernel(rows * key_heads, *tensors, key_heads, heads // key_heads, *keys.stride()[:2], window or _NO_WINDOW)
+    kernel(rows * key_heads, *tensors, key_heads, group, *keys.stride()[:2], window or _NO_WINDOW)
     return out, lse
 
 
+def _heads_together(group: int, size: int, target: Processor) -> int:
+    """As many heads of a group as have room for their sums in half the registers, which are twice the lanes."""
+    most = max(1, target.lanes // (size // target.lanes))
+    return max(count for count in range(1, min(most, 4) + 1) if group % count == 0)
+
+
 @cache
-def _kernel(target: Processor, size: int, dtype: torch.dtype) -> Kernel:
-    return Kernel(partial(_write_attention, lanes=target.lanes, size=size, is_narrow=dtype == torch.bfloat16), target)
+def _kernel(target: Processor, size: int, dtype: torch.dtype, together: int) -> Kernel:
+    element = FLOAT if dtype == torch.float32 else HALF_WORD
+    return Kernel(partial(_write_attention, lanes=target.lanes, size=size, element=element, together=together), target)
 
 
 @dataclass
@@ -69,8 +78,11 @@ class _Slots:
     last: Value
 
     def at(self, slot: Value) -> list[Value]:
-        """As vectors of float32. A slot past the row's end gives the last one, so nothing outside is read."""
+        """As vectors of float32. A slot past the row's end gives the last one, so nothing outside is read. The same
+        slot of the next block is fetched meanwhile."""
         start = self.array + slot.at_most(self.last) * self.size
+        for column in range(0, self.size, LINE_BYTES // (4 if self.array.element == FLOAT else 2)):
+            start.prefetch(_BLOCK_SLOTS * self.size + column, level=1)
         vectors = [start.vector(column, self.lanes) for column in range(0, self.size, self.lanes)]
         if self.array.element == FLOAT:
             return vectors
@@ -108,7 +120,8 @@ def _write_attention(
     *,
     lanes: int,
     size: int,
-    is_narrow: bool,
+    element: Any,
+    together: int,
 ) -> None:
     """A share is one key head of one row."""
     row = share // key_heads
@@ -116,7 +129,6 @@ def _write_attention(
     span = code.array(spans_at, INDEX) + row * 3
     first_token, count, first_slot = span[0], span[1], span[2]
     queries = count * group
-    element = HALF_WORD if is_narrow else FLOAT
     start = row * row_stride + key_head * head_stride
     keys = _Slots(code.array(keys_at, element) + start, size, lanes, first_slot + count - 1)
     values = _Slots(code.array(values_at, element) + start, size, lanes, keys.last)
@@ -140,21 +152,14 @@ def _write_attention(
         for column in range(0, size, lanes):
             query.out[column] = code.floats(0.0, lanes)
 
-    line = LINE_BYTES // (2 if is_narrow else 4)
-    lines_a_slot = -(-size // line)
     first_seen = (first_slot + 1 - window).at_least(0)
-    with code.loop(first_seen, keys.last + 1, _BLOCK_SLOTS) as block, code.loop(0, queries) as index:
-        pace = (queries + (line - 1)) // queries
-
-        def fetch_ahead(slots: _Slots, slot: Value | int) -> None:
-            """Each query has its part of the next block fetched, so that the reading never pauses."""
-            ahead = slots.array + (block + _BLOCK_SLOTS) * size + (index * _BLOCK_SLOTS + slot) * lines_a_slot * pace
-            for part in range(lines_a_slot):
-                ahead.prefetch(pace * part)
-
-        query = query_of(index)
-        scores = _write_scores(code, query, keys, block, window, fetch_ahead)
-        _write_sums(code, query, values, block, scores, fetch_ahead)
+    with code.loop(first_seen, keys.last + 1, _BLOCK_SLOTS) as block, code.loop(0, queries, together) as index:
+        heads = [query_of(index + head) for head in range(together)]
+        weights = [code.scratch(FLOAT, _BLOCK_SLOTS) for _ in heads]
+        _write_scores(code, heads, keys, block, window, weights)
+        for head, scores in zip(heads, weights, strict=True):
+            _write_softmax(code, head, scores, size, lanes)
+        _write_sums(code, heads, values, block, weights)
 
     with code.loop(0, queries) as index:
         query = query_of(index)
@@ -165,65 +170,69 @@ def _write_attention(
         query.lse[0] = query.best[0] + code.call("llvm.log.f32", FLOAT, query.total[0].raw)
 
 
-def _write_scores(code: Code, query: _Query, keys: _Slots, block: Value, window: Value, fetch_ahead: Callable) -> Array:
-    """The query's score for each slot of the block."""
+def _write_scores(code: Code, heads: list[_Query], keys: _Slots, block: Value, window: Value, out: list[Array]) -> None:
+    """For some heads of one token, the score of each slot of the block."""
     lanes = keys.lanes
-    scores = code.scratch(FLOAT, _BLOCK_SLOTS)
-    parts = [query.query.vector(column, lanes) for column in range(0, keys.size, lanes)]
+
+    def products(slot: Value, count: int) -> list[Value]:
+        """For each head, a vector that so many slots share equally. A slot's lanes add up to its score."""
+        if count > 1:
+            halves = zip(products(slot, count // 2), products(slot + count // 2, count // 2), strict=True)
+            return [_neighbours_added(left, right) for left, right in halves]
+        sums = [code.floats(0.0, lanes) for _ in heads]
+        for part, key in enumerate(keys.at(slot)):
+            for i, head in enumerate(heads):
+                sums[i] = code.multiply_add(head.query.vector(part * lanes, lanes), key, sums[i])
+        return sums
+
     with code.loop(0, _BLOCK_SLOTS, lanes) as first:
-        products = []
-        for lane in range(lanes):
-            fetch_ahead(keys, first + lane)
-            product = code.floats(0.0, lanes)
-            for part, key in zip(parts, keys.at(block + first + lane), strict=True):
-                product = code.multiply_add(part, key, product)
-            products.append(product)
-        distance = (query.slot - block - first).narrowed(WORD).repeated(lanes) - code.words(range(lanes))
+        distance = (heads[0].slot - block - first).narrowed(WORD).repeated(lanes) - code.words(range(lanes))
         is_seen = (distance > -1) & (distance < window.narrowed(WORD).repeated(lanes))
-        scores[first] = _sum_of_each(products).where(is_seen, _HIDDEN)
-    return scores
+        for scores, product in zip(out, products(block + first, lanes), strict=True):
+            scores[first] = product.where(is_seen, _HIDDEN)
 
 
-def _write_sums(code: Code, query: _Query, values: _Slots, block: Value, scores: Array, fetch_ahead: Callable) -> None:
-    """Add the block's weights and weighted values to the query's, which shrink if the best score has risen."""
-    lanes = values.lanes
+def _write_softmax(code: Code, query: _Query, scores: Array, size: int, lanes: int) -> None:
+    """Turn a block's scores into weights, in place. What has been summed so far shrinks if the best score has risen."""
     firsts = range(0, _BLOCK_SLOTS, lanes)
     earlier_best = query.best.vector(0, lanes)
     best = earlier_best
     for first in firsts:
         best = best.at_least(scores.vector(first, lanes))
     best = _over_lanes(best, Value.at_least)
-    shrink = _exp(code, earlier_best - best)
     query.best[0] = best
 
-    weights = code.scratch(FLOAT, _BLOCK_SLOTS)
+    shrink = _exp(code, earlier_best - best)
+    for column in range(0, size, lanes):
+        query.out[column] = query.out.vector(column, lanes) * shrink
     total = query.total.vector(0, lanes) * shrink
     for first in firsts:
-        weight = _exp(code, scores.vector(first, lanes) - best)
-        weights[first] = weight
-        total = total + weight
+        weights = _exp(code, scores.vector(first, lanes) - best)
+        scores[first] = weights
+        total = total + weights
     query.total[0] = total
 
+
+def _write_sums(code: Code, heads: list[_Query], values: _Slots, block: Value, weights: list[Array]) -> None:
+    """Add the block's weighted values to each head's output."""
+    lanes = values.lanes
     columns = range(0, values.size, lanes)
-    sums = [Variable(code.floats(0.0, lanes)) for _ in columns]
+    sums = [[Variable(code.floats(0.0, lanes)) for _ in columns] for _ in heads]
     with code.loop(0, _BLOCK_SLOTS) as slot:
-        fetch_ahead(values, slot)
-        weight = weights[slot].repeated(lanes)
-        for part, value in zip(sums, values.at(block + slot), strict=True):
-            part.set(code.multiply_add(weight, value, part.get()))
-    for column, part in zip(columns, sums, strict=True):
-        query.out[column] = code.multiply_add(query.out.vector(column, lanes), shrink, part.get())
+        value = values.at(block + slot)
+        for weights_of_head, sums_of_head in zip(weights, sums, strict=True):
+            weight = weights_of_head[slot].repeated(lanes)
+            for part, total in zip(value, sums_of_head, strict=True):
+                total.set(code.multiply_add(weight, part, total.get()))
+    for head, sums_of_head in zip(heads, sums, strict=True):
+        for column, total in zip(columns, sums_of_head, strict=True):
+            head.out[column] = head.out.vector(column, lanes) + total.get()
 
 
-def _sum_of_each(vectors: list[Value]) -> Value:
-    """Lane i of the result is the sum of vector i. Each round adds neighbouring lanes, and joins two vectors."""
-    lanes = len(vectors)
-    while len(vectors) > 1:
-        joined = []
-        for left, right in zip(vectors[::2], vectors[1::2], strict=True):
-            joined.append(left.shuffled(range(0, 2 * lanes, 2), right) + left.shuffled(range(1, 2 * lanes, 2), right))
-        vectors = joined
-    return vectors[0]
+def _neighbours_added(left: Value, right: Value) -> Value:
+    """The sum of each two neighbouring lanes of `left`, and then of `right`."""
+    both = 2 * left.raw.type.count
+    return left.shuffled(range(0, both, 2), right) + left.shuffled(range(1, both, 2), right)
 
 
 def _over_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -194,7 +194,7 @@ def _write_tile(code: Code, tile: _Tile, totals: Array, target: Processor, in_pa
     lines = width // _LINE
     with code.loop(0, tile.length) as pair:
         for line in range(lines):
-            tile.ahead.prefetch(pair * tile.pace + tile.pace * line // lines)
+            tile.ahead.prefetch(pair * tile.pace + tile.pace * line // lines, level=2)
         words = [tile.block.vector(pair * width + column, lanes) for column in columns]
         if in_pairs:
             add_products(words, pair)
