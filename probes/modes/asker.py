@@ -314,7 +314,7 @@ class Asker:
         written: list[Trace] = []
         missing = [prompt for prompt, trace in zip(prompts, held, strict=True) if trace is None]
         with self.model.sharing():
-            saved = iter(self.store.each(stage, missing, key, work, self.model.unit))
+            saved = iter(self.store.each(stage, missing, key, work, self.model.writing_unit))
         return [
             trace or Trace.from_json(next(saved), prompt.problem) for prompt, trace in zip(prompts, held, strict=True)
         ]

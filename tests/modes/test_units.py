@@ -27,6 +27,7 @@ def in_units(monkeypatch, call):
     results = []
     for size in (1, 3, 1000):
         monkeypatch.setattr(Model, "unit", size)
+        monkeypatch.setattr(Model, "writing_unit", size)
         results.append(call(replace(model, memory=size * 200 * model.cache_bytes)))
     return results
 

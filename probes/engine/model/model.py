@@ -233,6 +233,11 @@ class Model:
         """Traces in one unit of saved work: enough to fill batches, few enough that an interruption loses little."""
         return 64 if self.device.type == "cpu" and not self.server else 512
 
+    @property
+    def writing_unit(self) -> int:
+        """Traces to write in one unit. A batch drains at each unit's end, and the journal saves tokens meanwhile."""
+        return max(self.unit, 256)
+
     @cached_property
     def unit_tokens(self) -> float:
         """Tokens to replay in one unit of saved work: about a minute's worth, at two operations a weight."""
