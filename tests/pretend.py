@@ -54,6 +54,16 @@ def efficient_attention(query, key, value, bias, compute_log_sumexp, scale):
     return (scores.softmax(-1) @ value.float()).to(query.dtype), lse, torch.empty(0), torch.empty(0)
 
 
+def flash_attention(query, key, value, scale):
+    """The same for the flash kernel, by the checks of `mha_fwd`. Its log-sum-exp is not padded."""
+    assert torch.cuda.get_device_capability()[0] >= 8
+    assert query.dtype in (torch.float16, torch.bfloat16)
+    assert query.shape[-1] % 8 == 0
+    assert query.shape[-1] <= 256
+    out, lse, *_ = efficient_attention(query, key, value, None, True, scale)
+    return out, lse[..., : query.shape[2]], *[None] * 7
+
+
 def in_float32(product, *operands):
     """A GPU sums a product in float32 too. Many CPUs take hundreds of times as long over one in bfloat16."""
     assert len({x.dtype for x in operands if x is not None}) == 1
@@ -69,6 +79,7 @@ class Pretend(TorchFunctionMode):
         self.transfers = 0
         self.largest = 0
         self.fused = 0
+        self.split_keys = 0
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
@@ -94,6 +105,9 @@ class Pretend(TorchFunctionMode):
         if name == "_scaled_dot_product_efficient_attention":
             self.fused += 1
             func = efficient_attention
+        if name == "_scaled_dot_product_flash_attention":
+            self.split_keys = max(self.split_keys, args[1].shape[2])
+            func = flash_attention
         if name == "histc":  # of integers, which only CUDA takes
             args = (args[0].float(), *args[1:])
         if name in _PRODUCTS and tensors[-1].dtype == torch.bfloat16:
@@ -152,8 +166,10 @@ class Pretend(TorchFunctionMode):
 def gpu(monkeypatch):
     """Models that are loaded meanwhile go to the pretend device."""
     monkeypatch.setattr(load, "_device", lambda _: DEVICE)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda _: True)
+    monkeypatch.setattr(torch.backends.cuda, "is_flash_attention_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**32, 2**33))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _=None: (9, 0))
+    monkeypatch.setattr("transformers.modeling_utils.caching_allocator_warmup", lambda *_: None)
+    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # other threads would not see the pretence
     with Pretend() as mode:
         yield mode

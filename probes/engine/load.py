@@ -28,6 +28,7 @@ from probes.engine.generation.scripts import Completion, Request, Turn
 from probes.engine.model.adapter import merge_adapter
 from probes.engine.model.bridges import is_bridge, unwrapped
 from probes.engine.model.compact import bytes_held, compact_layers, compacting
+from probes.engine.model.dtypes import against_size, usual_dtype
 from probes.engine.model.fingerprint import stamp
 from probes.engine.model.forward import replaced
 from probes.engine.model.model import Model
@@ -52,8 +53,9 @@ def _if_the_weights_fit() -> Iterator[None]:
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
+        smaller = against_size(_device(None))
         raise ProbesError(
-            "The model does not fit in memory. Set model.dtype=bfloat16, or spread it with model.device_map=auto."
+            f"The model does not fit in memory. Set model.{smaller}, or spread it with model.device_map=auto."
         ) from None
 
 
@@ -111,16 +113,17 @@ def load_model(
             config, stated_config = _config(name, where)
             tokenizer = tokenizer or load_tokenizer(name, **where)
             is_ours_on_cpu = place.type == "cpu" and not device_map
+            # With a map, each tensor goes to its device as it is read, and the host never holds the whole model.
+            places = None if is_ours_on_cpu else device_map or {"": place}
             with _reading_tensor_by_tensor(), compacting() if is_ours_on_cpu else nullcontext():
                 hf, report = loader_for(config).from_pretrained(
-                    name, dtype=wanted or _dtype(place), device_map=device_map, output_loading_info=True, **where
+                    name, dtype=wanted or usual_dtype(place), device_map=places, output_loading_info=True, **where
                 )
         if missing := sorted(report["missing_keys"]):
             raise ProbesError(
                 f"{name} has no weights for {missing[0]}, which would be left random. Use a whole checkpoint."
             )
         hf = text_model(hf)
-        hf = hf if device_map or is_ours_on_cpu else hf.to(place)
         cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(cached, str):
             revision = Path(cached).parent.name  # a branch moves; its commit doesn't
@@ -237,11 +240,6 @@ def _device(asked: str | torch.device | None) -> torch.device:
         have = ", ".join(kind for kind in present if present[kind])
         raise ProbesError(f"There is no device {asked!r} on this machine. Choose from: {have}.")
     return torch.device(f"{kind}:{index}" if index else kind)
-
-
-def _dtype(device: torch.device) -> torch.dtype:
-    """Never the checkpoint's own: bfloat16 is hundreds of times slower on many CPUs, and float16 can overflow."""
-    return torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else torch.float32
 
 
 @contextmanager

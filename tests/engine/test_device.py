@@ -15,7 +15,10 @@ from probes import Asking, Edit, ProbesError, Reader, TrainingProbe, load_model,
 from probes.engine.generation import generate
 from probes.engine.generation.sampling import Sampling
 from probes.engine.generation.scripts import Request, Turn
+from probes.engine.hooks.hooks import Hooks
+from probes.engine.model.forward import unembed
 from probes.engine.runtime import passes
+from probes.engine.runtime.batch import PackedBatch
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -60,6 +63,44 @@ def test_the_fused_kernel_gives_the_model_s_own_logits(gpu, kind):
     for trace, reading in zip(traces, replay(model, traces, [LOGITS])[0], strict=True):
         assert_close(reading.values[0], tiny.logits(tiny.build(kind), trace.ids)[trace.start :], atol=3e-4, rtol=1e-4)
     assert bool(gpu.fused) == (kind != "gemma2")  # the kernel can't cap scores
+
+
+@pytest.mark.parametrize("capability", [7, 8])
+def test_long_rows_decode_by_the_kernel_that_splits_keys_where_the_card_has_it(gpu, capability, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _=None: (capability, 5))
+    monkeypatch.setattr("probes.engine.runtime.packed._WORTH_SPLITTING", 30)
+    model, rows = on_gpu(dtype="float16"), {0: list(range(41)), 1: list(range(50, 98))}
+    batch = PackedBatch(model, [0, 1], ())
+    with torch.no_grad():
+        for tokens in ({row: ids[:-1] for row, ids in rows.items()}, {row: ids[-1:] for row, ids in rows.items()}):
+            (planned,) = batch.feed(tokens)
+            residual = planned.run(Hooks(model, []))
+        logits = unembed(model, residual).cpu()
+    assert_close(logits, torch.stack([tiny.logits(tiny.build(), ids)[-1] for ids in rows.values()]), atol=0.03, rtol=0)
+    assert gpu.split_keys == (40 if capability == 8 else 0)
+
+
+def test_a_checkpoint_goes_straight_to_the_device(gpu, tiny_folder, monkeypatch):
+    monkeypatch.delattr(torch.nn.Module, "_apply")  # by which a whole model is moved
+    model = load_model(tiny_folder)
+    assert (model.dtype, model.device) == (torch.bfloat16, pretend.DEVICE)
+    assert all(map(pretend.is_there, [*model.hf.parameters(), *model.hf.buffers()]))
+
+
+def test_a_card_without_bfloat16_is_neither_given_nor_advised_it(gpu, tiny_folder, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _=None: (7, 5))
+    assert load_model(tiny_folder).dtype == torch.float32
+    hf = tiny.build()
+    hf.lm_head.weight.data *= 1e6
+    with pytest.raises(ProbesError, match=r"overflows.*dtype=float32\.$"):
+        load_model(hf, tokenizer=tiny.tokenizer(), device="cuda", dtype="float16")
+
+    def full(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(torch.nn.Module, "register_parameter", full)
+    with pytest.raises(ProbesError, match="dtype=float16"):
+        load_model(tiny_folder)
 
 
 def test_patterns_are_not_rounded_in_bfloat16(gpu):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from probes.records import ProbesError
 
+from .dtypes import against_overflow
 from .model import Model
 from .sites import Port, Third
 
@@ -100,6 +101,6 @@ def unembed(model: Model, residual: Packed) -> Float[Tensor, "token vocabulary"]
     if not logits[:, 0].isfinite().all():
         raise ProbesError(
             f"{model.name} gave logits that are not finite in {model.dtype}. "
-            "If no edit caused that, load it with dtype=float32 or bfloat16."
+            f"If no edit caused that, load it with {against_overflow(model.device)}."
         )
     return logits

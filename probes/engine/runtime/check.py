@@ -13,6 +13,7 @@ from torch import Tensor
 
 from probes.engine.hooks.hooks import Hooks, Watchable
 from probes.engine.hooks.readers import Reader
+from probes.engine.model.dtypes import against_overflow
 from probes.engine.model.forward import attending, unembed
 from probes.engine.model.model import Model
 from probes.engine.model.sites import Block
@@ -39,7 +40,7 @@ def check(model: Model) -> None:
         expected = model.network(torch.tensor([ids], device=model.device), use_cache=False).logits[0].float()
         earlier = model.network(torch.tensor([ids[:6]], device=model.device), use_cache=False).logits[0].float()
     if not expected.isfinite().all():
-        raise ProbesError(f"{model.name} overflows in {model.dtype}. Load it with dtype=float32 or bfloat16.")
+        raise ProbesError(f"{model.name} overflows in {model.dtype}. Load it with {against_overflow(model.device)}.")
     if not _close(model, earlier, expected[:6]):
         raise ProbesError(f"{model.name} looks at later tokens, so it is not a decoder. Load a causal language model.")
 

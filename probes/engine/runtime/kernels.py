@@ -7,6 +7,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from probes.engine.model.dtypes import has_bfloat16
+
 Keys = Float[Tensor, "row kv_head slot d"]
 Queries = Float[Tensor, "row kv_head query d"]
 Bias = Float[Tensor, "row 1 query slot"]
@@ -16,6 +18,7 @@ HIDDEN = -1e30
 """Finite, so that a query that sees nothing of one part gives that part no weight, rather than NaN."""
 _ALIGNMENT = 16
 """CUDA's kernel wants each row of the bias to start on a multiple of this many elements."""
+_LARGEST_FLASH_HEAD = 256
 
 
 class Rule(NamedTuple):
@@ -39,6 +42,14 @@ def is_fused(query: Tensor, value: Tensor, rule: Rule) -> bool:
     return query.is_cpu or (query.is_cuda and size % 8 == 0)
 
 
+def splits_keys(query: Tensor) -> bool:
+    """Whether CUDA's flash kernel takes these queries, where they have no mask. With few queries it shares a row's
+    keys among the GPU's processors, which the other kernel leaves idle."""
+    if not query.is_cuda or query.dtype.itemsize != 2 or query.shape[-1] > _LARGEST_FLASH_HEAD or torch.version.hip:
+        return False
+    return torch.backends.cuda.is_flash_attention_available() and has_bfloat16(query.device)  # the same cards
+
+
 def grouped_bias(hidden: Bool[Tensor, "row query slot"], groups: int, like: Tensor) -> Bias:
     """What to add to the scores in `attend_grouped`, in the form that the device's kernel takes."""
     hidden = hidden[:, None, :, None].expand(-1, -1, -1, groups, -1).flatten(2, 3)
@@ -59,6 +70,10 @@ def attend(query: Queries, keys: Keys, values: Keys, bias: Bias | None, rule: Ru
     if query.is_cpu:
         on_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
         return on_cpu(query, keys, values, attn_mask=bias, scale=rule.scale)
+    if bias is None and splits_keys(query):
+        flash = torch.ops.aten._scaled_dot_product_flash_attention
+        out, lse, *_ = flash(query.contiguous(), keys, values, scale=rule.scale)
+        return out, lse
     for_each_head = None if bias is None else bias.expand(*query.shape[:3], -1)
     on_cuda = torch.ops.aten._scaled_dot_product_efficient_attention
     out, padded_lse, *_ = on_cuda(query.contiguous(), keys, values, for_each_head, True, scale=rule.scale)

@@ -17,7 +17,7 @@ from probes.engine.cpu.decoding import can_decode, decode
 from probes.engine.cpu.kernel import processor
 
 from .attention import Attention, current
-from .kernels import HIDDEN, Bias, Keys, Rule, attend_grouped, grouped_bias, queries_at_once
+from .kernels import HIDDEN, Bias, Keys, Rule, attend_grouped, grouped_bias, queries_at_once, splits_keys
 from .pack import Pack
 
 Attended = tuple[Float[Tensor, "*token head d"], Float[Tensor, "*token head"]]
@@ -30,6 +30,8 @@ _QUERIES_ON_A_CPU = 128
 """Given a mask, the kernel scores every key. A smaller block can be given fewer of the keys that lie ahead of it."""
 _WORTH_A_PART = 2**16
 """Pairs of a query and a key, from which it is quicker to attend to them apart than to build their mask."""
+_WORTH_SPLITTING = 2048
+"""Keys, from which a GPU attends to them apart however few the queries, since with no mask it can split them."""
 _DECODING_QUERIES = 16
 """With up to so many new tokens in the mean row, attention's time goes to reading the KV cache."""
 
@@ -73,7 +75,8 @@ class _Packed(Attention):
         query = pack.by_row(self.query)
         # Every query sees the slots that all rows had filled before this pass. In a long thought that is most of them.
         settled = 0 if self.window else min(pack.lengths)
-        if settled * query.shape[1] < _WORTH_A_PART:
+        is_worth_splitting = settled >= _WORTH_SPLITTING and pack.counts != [1] and splits_keys(query)
+        if settled * query.shape[1] < _WORTH_A_PART and not is_worth_splitting:
             out, lse = self._on_own_from(0, query, keys, values)
         else:
             on_settled = self._attend("settled", query, keys[:, :, :settled], values[:, :, :settled])
