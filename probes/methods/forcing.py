@@ -110,7 +110,7 @@ def write_answers(
     by_trace: dict[int, list[int]] = defaultdict(list)
     for index, cut in enumerate(cuts):
         seed = int(digest(asker.asking.seed, cut.trace.id, cut.kept, cut.sample), 16)
-        endings.append(Ending(cut.kept, closing(asker, cut), _answer_turn(asker, cut.trace), seed))
+        endings.append(Ending(cut.kept, _lead(asker, cut), _answer_turn(asker, cut.trace), seed))
         by_trace[id(cut.trace)].append(index)
 
     def tree_of(indices: list[int]) -> Tree:
@@ -158,7 +158,12 @@ def score_answers(
         position = len(trace.prompt_ids) + cut.kept
         is_called_for = asker.mode(trace.mode).one_pass and not cut.text
         lead = () if is_called_for else closing(asker, cut)
-        to_score = [asker.to_score(trace, trace.ids[:position] + lead, str(answer).strip()) for answer in given]
+        stated = [str(answer).strip() for answer in given]
+        to_score = [asker.to_score(trace, trace.ids[:position] + lead, answer) for answer in stated]
+        if lead and _leaves_brace(asker, trace):
+            lead = lead[:-1]
+            with_brace = [model.vocabulary.continuation(lead, "{" + answer) for answer in stated]
+            to_score = [one._replace(ids=ids) for one, ids in zip(to_score, with_brace, strict=True)]
         branches[id(trace)].append(Branch(position, lead, to_score))
     scored = score(model, list(traces.values()), list(branches.values()))
     remaining = dict(zip(traces, map(iter, scored), strict=True))
@@ -223,10 +228,11 @@ class SettlingSearch:
     def _ending(self, kept: int) -> Ending:
         """Most cuts that are tried agree, so the final answer is the draft, and they then take a single pass."""
         trace = self.trace
-        lead = closing(self.asker, Cut(trace, kept))
+        lead = _lead(self.asker, Cut(trace, kept))
         start, end = trace.answer_span or (0, 0)
-        stated = self.asker.wording(trace).gap + trace.text[start:end]
-        # The brace may join the answer's last token, and the last token that is written needs no guess.
+        opening = "{" if _leaves_brace(self.asker, trace) else self.asker.wording(trace).gap
+        stated = opening + trace.text[start:end]
+        # A closing brace may join the answer's last token, and the last token that is written needs no guess.
         stop = "}" if answers_in_box(self.asker, trace) else "\n"
         draft = self.asker.model.vocabulary.continuation(lead, stated + stop)[:-1]
         return Ending(kept, lead, replace(_answer_turn(self.asker, trace), draft=draft))
@@ -317,8 +323,27 @@ def answers_in_box(asker: Asker, trace: Trace) -> bool:
     return asker.wording(trace).close.endswith(_BOX)
 
 
+def _leaves_brace(asker: Asker, trace: Trace) -> bool:
+    """Whether the model must open the box itself. Many vocabularies have one token for `{-`, and one for `{\\`. After
+    a bare `{`, such a model has never seen a minus sign or a command, and gives 5 where it means -5."""
+    if not answers_in_box(asker, trace):
+        return False
+    vocabulary = asker.model.vocabulary
+    box = vocabulary.encode(_BOX)
+    is_joined = any(vocabulary.encode(_BOX + start)[: len(box)] != box for start in ("-1", "\\frac", "(1"))
+    return is_joined and vocabulary.pieces(box)[-1] == "{"
+
+
+def _lead(asker: Asker, cut: Cut) -> tuple[int, ...]:
+    """As much of the closing as is put in for the model."""
+    ids = closing(asker, cut)
+    return ids[:-1] if _leaves_brace(asker, cut.trace) else ids
+
+
 def _answer_turn(asker: Asker, trace: Trace) -> Turn:
     """In a box the model goes on to the closing brace, so that a fraction is whole."""
+    if _leaves_brace(asker, trace):
+        return Turn(lambda text: not text.startswith("{") or text.count("}") >= text.count("{"), ANSWER_CAP)
     if answers_in_box(asker, trace):
         return Turn(lambda text: text.count("}") > text.count("{"), ANSWER_CAP)
     return answer_turn(trace.problem)
@@ -327,6 +352,10 @@ def _answer_turn(asker: Asker, trace: Trace) -> Turn:
 def _read(asker: Asker, trace: Trace, written: str) -> str | None:
     """The gold only tells the grader what kind of answer to read."""
     problem = trace.problem
+    if _leaves_brace(asker, trace):
+        if not written.startswith("{"):
+            return None
+        written = written[1:]
     if answers_in_box(asker, trace):
         return grade(_BOX + written, problem.golds, choices=problem.choices, decimal=problem.decimal).answer
     return grade_first(written, problem.golds, problem.choices, decimal=problem.decimal).answer

@@ -7,10 +7,10 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
-from puppet import solver
+from puppet import solver, take_over
 from torch.testing import assert_close
 
-from probes import Asking, Edit, ProbesError, Reader, ask, make_problems, replay
+from probes import Asking, Edit, ProbesError, Reader, ask, load_model, make_problems, replay
 from probes.analysis.replays import ReadRequest, read, settling_request
 from probes.engine.runtime.batch import PackedBatch
 from probes.methods import Sampling, forcing
@@ -147,6 +147,23 @@ def test_settling_in_a_shared_replay_reads_the_thought_only_once(monkeypatch):
     assert saved == {"steps": 0, "forced": [forced._asdict() for forced in alone.forced]}
     assert_close(values, [reading.values for reading in readings], atol=1e-4, rtol=0)
     assert sum(fed) < sum(len(trace.ids) for trace in traces)
+
+
+def test_the_model_opens_the_box_where_its_brace_and_a_minus_sign_are_one_token(monkeypatch):
+    tokenizer = tiny.tokenizer(QWEN)
+    tokenizer.add_tokens(["{-"])
+    model = load_model(tiny.build(vocab_size=tiny.VOCABULARY + 1), tokenizer=tokenizer)
+    cut = Cut(thinking_traces()[0], 3)
+    ((scored,),) = score_answers(model, [cut], [["-x"]])
+    *call, _ = forcing.closing(forcing.asker_for(model, [cut], None), cut)
+    answer = [tiny.VOCABULARY, *model.vocabulary.encode("x")]
+    context = [*cut.trace.prompt_ids, *cut.trace.output_ids[:3], *call]
+    logprobs = tiny.logits(model.hf, context + answer[:1])[-2:].log_softmax(-1)
+    assert scored == pytest.approx(float(logprobs[[0, 1], answer].sum()), abs=1e-3)
+
+    for said, read_as in [("{-\\frac{1}{2}} or 7", "-0.5"), (" 5 or {5}", None)]:
+        take_over(monkeypatch, lambda prompt, output, seed, said=said: said[len(output.rpartition("boxed")[2]) :])
+        assert write_answers(model, [cut]) == [read_as]
 
 
 def test_greedy_resampling_gives_the_trace_back():
