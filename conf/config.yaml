@@ -7,6 +7,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: null  # by default a folder under outputs/, named for the settings
+plan: false  # true stops after the pilot has printed the plan
 seed: 0
 conditions: null  # edits by name, each compared with the unedited model
 shard: 0

@@ -12,7 +12,8 @@ probes: see where a model's one-pass reasoning gives out, and what carries it wh
 usage: probes [-m] [experiment=NAME] [model=PRESET] [task=NAME] [KEY=VALUE ...]
 
 examples:
-  probes                                       the study: depth, heads, layers and entropy in one report
+  probes                                       the study: four answers, on depth, heads, layers and entropy
+  probes model=qwen3-8b task=gsm8k plan=true   its plan and the time that it would take, after a short pilot
   probes experiment=depth model=smollm2-135m 'depths=[1,2,3,4]' 'modes=[direct,think]' n=24 out=DIR
   probes experiment=heads model.name=HUB-ID-OR-FOLDER
   probes experiment=layers task=gsm8k          from the hub; task.path=FILE reads a local copy
@@ -28,7 +29,7 @@ examples:
   --cfg job         print every setting, and exit
   --config-dir DIR  also look for experiments, models and tasks in DIR
 
-n counts problems per depth for a generated task, and in all for a file.
+n counts problems per depth for a generated task, and in all for a file. Without it, a pilot chooses.
 An interrupted run resumes when its command is given again. With the same out, a larger n, more depths or
 modes, or a higher asking.max_tokens does only what is missing.
 """

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -10,6 +11,9 @@ from rich.text import Text
 
 from probes.records import Result
 from probes.runs.run import Run
+
+if TYPE_CHECKING:
+    from probes.jobs.planning import Plan
 
 _out = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 errors = Console(markup=False, highlight=False, soft_wrap=True, emoji=False, stderr=True)
@@ -26,10 +30,30 @@ def complain(text: str) -> None:
 
 
 def show(result: Result) -> None:
-    """A result's findings."""
+    """A result's findings. One that has an answer leaves them to the report, and is heard in the summary."""
+    if "answer" in result.summary:
+        return
     _out.print(f"\n{result.name.capitalize()}", style="bold")
     for finding in result.findings:
         _out.print(f"- {finding}")
+
+
+def show_plan(plan: "Plan") -> None:
+    """What the pilot saw, and each stage with its time."""
+    total = f"about {clock(sum(plan.seconds))} on this machine"
+    _out.print(f"\nPlan: {total}{', and the time that the server takes' if plan.on_server else ''}", style="bold")
+    for mode, seen in plan.pilot.items():
+        _out.print(f"  The pilot in {mode}: {seen.accuracy:.0%} right, {seen.output_tokens:,.0f} tokens a trace.")
+    for stage, seconds in zip(plan.stages, plan.seconds, strict=True):
+        _out.print(f"  {clock(seconds):>7}  {stage.what}")
+    _out.print()
+
+
+def clock(seconds: float) -> str:
+    """A span of time, in the unit that suits it."""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def show_summary(run: Run, report: Path) -> None:
@@ -40,6 +64,8 @@ def show_summary(run: Run, report: Path) -> None:
     _out.print(f"\nSummary: {summary.setting}", style="bold")
     for answer in summary.answers:
         _out.print(f"- {answer.question} {answer.sentence}")
+        if answer.command:
+            _out.print(f"    {answer.command}")
     for warning in summary.warnings:
         _out.print(f"! {warning.text}", style="yellow")
         if warning.remedy:

@@ -7,7 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from probes.records import Writing
 
-from .console import errors
+from .console import clock, errors
 
 _SECONDS_BETWEEN_LINES = 20
 _RECENT_PASSES = 50
@@ -106,10 +106,3 @@ def passes_left(state: Writing) -> float:
         return state.room
     longest_of_all = sum(1 / k for k in range(1, state.growing + 1))
     return min(state.room, state.length / 2 * longest_of_all)
-
-
-def clock(seconds: float) -> str:
-    """A span of time, in the unit that suits it."""
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -11,7 +11,7 @@ from probes.records import ProbesError
 from probes.records.errors import resolve
 from probes.runs.folder import RunFolder
 
-from .console import say, show, show_summary
+from .console import say, show, show_plan, show_summary
 from .meter import Meter
 
 
@@ -33,11 +33,13 @@ def run_in(folder: RunFolder, shards: Iterable[Path] = ()) -> None:
     folder.progress = meter.progress  # type: ignore[method-assign]
     folder.writing = meter.writing  # type: ignore[method-assign]
     try:
-        finished = carry_out(folder, show, shards)
+        finished = carry_out(folder, show, shards, show_plan)
     finally:
         meter.close()
     if finished.complete:
         show_summary(finished, folder.path / "report.html")
+    elif finished.config.get("plan"):
+        say("Leave out plan=true to carry it out. The pilot is not asked again.")
     else:
         shard = finished.config["shard"]
         say(f"Shard {shard} is done. When all are: probes experiment=merge 'runs=[{folder.path},...]'")

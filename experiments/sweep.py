@@ -131,7 +131,7 @@ def sweep(arguments: list[str]) -> int:
     failed = {root / note.name: note.read_text(encoding="utf-8") for note in sorted(failures.iterdir())}
     shutil.rmtree(failures)
     for folder, info in infos.items():
-        if not (info.get("complete") or info.get("awaits_merge") or "runs" in jobs[folder]):
+        if not (info.get("complete") or info.get("awaits_merge") or "runs" in jobs[folder] or jobs[folder]["plan"]):
             failed.setdefault(folder, "it has not finished. Once no job is running, the same command resumes it.")
     done = [folder for folder, info in infos.items() if info.get("complete") and folder not in failed]
     if done:

@@ -2,7 +2,7 @@
 experiment:
   name: entropy
   code: probes.analysis.entropy.ANALYSIS
-  n: 16  # used where n is not given
+  n: 16  # the fewest that the plan takes
 depths: null
 n: null
 modes: null
@@ -11,3 +11,4 @@ entropy:
   unit: line
   controls: true
   settle: null
+  forced_n: null

@@ -1,6 +1,10 @@
 """What an analysis's `plan.py` is told of the pilot, and how it says what it is going to do."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from probes.modes.asker import Asker
 
 
 class ModePilot(NamedTuple):
@@ -10,6 +14,11 @@ class ModePilot(NamedTuple):
     question_tokens: float
     """The mean, without the worked examples, which are read once for all."""
     output_tokens: float
+
+    @property
+    def tokens(self) -> float:
+        """What a replay of one trace reads."""
+        return self.question_tokens + self.output_tokens
 
 
 Pilot = dict[str, ModePilot]
@@ -25,3 +34,20 @@ class Stage(NamedTuple):
     """Tokens that go through the whole model in bulk. A backward pass counts them once more."""
     written: float = 0
     """Tokens that the model writes."""
+
+
+class Needs(NamedTuple):
+    """The finished traces that an answer needs in the mode that reasons. A `plan.py` states them as `NEEDS`, and
+    its usual modes as `MODES`."""
+
+    right: int = 0
+    wrong: int = 0
+    of_each: int = 0
+    """As many right and as many wrong ones are worth having, where traces are short enough."""
+    gold: bool = False
+    """Whether every problem must have a gold answer."""
+
+
+def reasoning_mode(asker: "Asker", modes: Sequence[str]) -> str:
+    """The first that writes steps, or else the first."""
+    return min(modes, key=lambda mode: asker.mode(mode).one_pass)

@@ -77,6 +77,11 @@ class Analysis:
         """The module `measure`, `conclude` or `report`."""
         return import_module(f"{self.package}.{name}")
 
+    @property
+    def has_plan(self) -> bool:
+        """Whether it sizes its own work."""
+        return find_spec(f"{self.package}.plan") is not None
+
     @cached_property
     def stamp(self) -> dict[str, Any]:
         """Which code measures. It is saved with the readings, and is in the key of every unit of work."""
@@ -153,9 +158,9 @@ class Analysis:
         found = self.conclude(readings)
         summary = summary_of(found)
         report = self.stage("report")
-        if hasattr(report, "answer"):
-            stated = report.answer(found)._asdict()
-            summary["answer"] = plain({key: value for key, value in stated.items() if value is not None})
+        answer = report.answer(found) if hasattr(report, "answer") else None
+        if answer:
+            summary["answer"] = plain({key: value for key, value in answer._asdict().items() if value is not None})
         findings = [*provenance(readings.facts, summary), *report.sentences(found)]
         return Result(self.name, findings, summary, tables_of(found), readings.traces, readings, self.stamp)
 

@@ -70,6 +70,8 @@ class Takeaway(NamedTuple):
 
     question: str
     sentence: str
+    command: str = ""
+    """For an open answer, what grows the run."""
 
 
 class Caution(NamedTuple):

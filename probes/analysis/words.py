@@ -1,7 +1,7 @@
 """Phrases that the reports share."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from probes.records import Estimate
@@ -47,6 +47,12 @@ def in_mode(mode: str) -> str:
 def span(first: int, width: int) -> str:
     """A window of layers, in words."""
     return f"layer {first}" if width == 1 else f"layers {first} to {first + width - 1}"
+
+
+def listed(items: Sequence[object]) -> str:
+    """Such as "3, 5 and 8"."""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def cut_off_note(cut_off: CutOff) -> str:

@@ -26,6 +26,8 @@ from .schema import TRACE_KEYS, shared_keys
 if TYPE_CHECKING:
     from probes.engine.model.model import Model
 
+    from .planning import Parts, ShowPlan
+
 log = logging.getLogger(__name__)
 
 
@@ -37,15 +39,61 @@ class _Selection(NamedTuple):
     """What run.json records of them."""
 
 
+class StopsAtPlan(Exception):
+    """The job was asked only for its plan, which has been shown."""
+
+
 class Job:
-    def __init__(self, config: dict[str, Any], folder: RunFolder) -> None:
+    def __init__(self, config: dict[str, Any], folder: RunFolder, show_plan: "ShowPlan" = lambda _: None) -> None:
         self.config = config
         self.folder = folder
-        self.shared = shared_keys(config)
+        self.show_plan = show_plan
+        self.given = shared_keys(config)
         self.name: str = config["experiment"]["name"]
         if "seed" in config["asking"]:
             raise ProbesError("There is no setting 'asking.seed'. Give seed, which covers samples too.")
-        self.asking = Asking(**config["asking"], seed=self.shared.seed)
+        self.asking = Asking(**config["asking"], seed=self.given.seed)
+        self.shared = self.given
+        """The keys that experiments share: as they were given, or else as the plan chose them."""
+
+    def keep_plan(self, chosen: dict[str, Any]) -> None:
+        """Go by what a pilot chose, wherever the user has given nothing."""
+        self.folder.info["plan"] = chosen
+        given = self.given
+        self.shared = replace(
+            given,
+            n=given.n or chosen.get("n"),
+            depths=given.depths or chosen.get("depths"),
+            modes=given.modes or chosen.get("modes"),
+        )
+        if self.asking.samples == 1:
+            self.asking = replace(self.asking, samples=chosen.get("samples", 1))
+
+    def take_up_plan(self) -> None:
+        """That of the run in the folder, once it is open."""
+        if "plan" in self.folder.info:
+            self.keep_plan(self.folder.info["plan"])
+
+    def check(self, parts: "Parts") -> None:
+        """Refuse bad options and problems, which are quicker to find than a model is to load."""
+        for analysis, options in parts.items():
+            analysis.options(**options)
+        if self.given.traces or "problems" in self.folder.info:
+            _ = self.items
+        elif self.given.depths != "auto":
+            self.task.problems(self.given.depths, self.given.n or 1, self.given.seed)
+
+    def plan(self, parts: "Parts", modes: Sequence[str] | None = None) -> None:
+        """Run the pilot and show the plan. `modes` are taken if the user has given none."""
+        from .planning import make_plan  # it imports torch
+
+        is_new = "problems" not in self.folder.info
+        self.show_plan(make_plan(self, parts, modes))
+        if self.given.plan:
+            if is_new:  # nothing has been asked of them, so the user is still free to choose others
+                self.folder.info.pop("plan", None)
+                self.folder.info.pop("problems")
+            raise StopsAtPlan
 
     @property
     def options(self) -> dict[str, Any]:
@@ -59,11 +107,12 @@ class Job:
 
     @cached_property
     def supply(self) -> Supply:
-        """For an analysis that asks problems of its own."""
-        keys = self.shared
+        """For an analysis that asks problems of its own. A run whose `n` was planned keeps those as it grows."""
+        keys = self.given
         task = self.task if not keys.traces and isinstance(self.task, Generated) else None
+        n = None if "n" in self.folder.info.get("plan", {}) else keys.n
         depths = None if keys.depths == "auto" else keys.depths
-        return Supply(task, keys.n, depths, keys.shard, keys.num_shards)
+        return Supply(task, n, depths, keys.shard, keys.num_shards)
 
     @cached_property
     def model(self) -> "Model":
@@ -80,7 +129,7 @@ class Job:
         if not keys.traces and keys.n and len(problems) < keys.n:
             log.warning("The task has only %d such problems, not n=%d.", len(problems), keys.n)
         self._check_problems(problems)
-        if self.folder.is_growing:
+        if self.folder.is_growing and "problems" in self.folder.info:
             self._check_growth(problems)
             self.folder.info["problems"] = facts
         self.folder.claim("problems", facts, fixed=("contents", "traces"))
@@ -132,13 +181,16 @@ class Job:
         assert self.folder.earlier
         grown = ("n", "depths", "modes")
         config = self.config | {key: value for key, value in self.folder.earlier["config"].items() if key in grown}
-        earlier = Job(config, self.folder)._select()
+        as_it_was = Job(config, self.folder)
+        as_it_was.take_up_plan()
+        earlier = as_it_was._select()
         self.folder.claim("problems", earlier.facts, fixed=("contents", "traces"))
         dropped = {problem.id for problem in earlier.problems} - {problem.id for problem in problems}
         if dropped:
             raise ProbesError(
                 f"{self.folder.path} holds another run, and these settings leave out {len(dropped)} of its "
-                f"{len(earlier.problems)} problems: n is {config['n']} there, and depths {config['depths']}. "
+                f"{len(earlier.problems)} problems: n is {as_it_was.shared.n} there, and depths "
+                f"{as_it_was.shared.depths}. "
                 "Give another out, or raise n and keep those depths."
             )
 

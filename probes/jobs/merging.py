@@ -34,7 +34,9 @@ def merged_folder(
         raise ProbesError("None of these runs is a shard. Make shards with shard=i num_shards=k.")
     (first, like), *_ = shards.items()
     for folder, info in shards.items():
-        if changed := difference(_job_facts(info), _job_facts(like)):
+        # A server need not repeat itself, so its pilots may differ. The first shard's plan then holds for the whole.
+        same_plan = info.get("plan") == like.get("plan")
+        if changed := difference(_job_facts(info, same_plan), _job_facts(like, same_plan)):
             raise ProbesError(f"{folder} is not a shard of the same job as {first}: {changed}.")
         if not info.get("awaits_merge"):
             raise ProbesError(f"The shard {folder} is not finished. Run its command again first.")
@@ -46,12 +48,12 @@ def merged_folder(
     whole["model"] = whole["model"] | {key: value for key, value in machine.items() if value is not None}
     command = " ".join(word for word in like["command"].split(" ") if not word.startswith(("shard=", "num_shards=")))
     merged = RunFolder(Path(out or default_out(whole)).expanduser(), whole, command)
-    merged.info |= {name: like[name] for name in ("model", "problems", "files", "server") if name in like}
+    merged.info |= {name: like[name] for name in ("model", "problems", "files", "server", "plan") if name in like}
     return merged, list(shards)
 
 
-def _job_facts(info: dict[str, Any]) -> dict[str, Any]:
+def _job_facts(info: dict[str, Any], with_problems: bool) -> dict[str, Any]:
     """What all of a job's shards have in common."""
     loaded = {key: value for key, value in info.get("model", {}).items() if key in MODEL_IDENTITY}
-    problems = {key: info["problems"].get(key) for key in ("contents", "traces")}
+    problems = {key: info["problems"].get(key) for key in ("contents", "traces") if with_problems}
     return essential(info["config"]) | {"shard": None} | flatten({"loaded": loaded, "problems": problems})

@@ -43,7 +43,8 @@ def model_for(config: dict[str, Any], folder: RunFolder, asking: Asking) -> Mode
     else:
         server = connect(settings["server"], str(settings["name"]), settings["adapter"])
         model = joined(_load(settings, _needs_weights(config, asking)), server)
-    sampling = ("sampling", "thinking_sampling") if may_think(config) else ("sampling",)
+    planned = folder.info.get("plan", {}).get("modes", ())
+    sampling = ("sampling", "thinking_sampling") if may_think(config) or "native" in planned else ("sampling",)
     fixed = MODEL_IDENTITY if config.get("traces") else (*MODEL_IDENTITY, *sampling)
     folder.claim("model", plain(model_facts(model, asking)), fixed)
     return model

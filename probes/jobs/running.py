@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from probes.analysis.registry import Analysis
 from probes.records import AwaitsMerge, ProbesError, Result, digest
@@ -16,8 +16,11 @@ from probes.runs.folder import RunFolder
 from probes.runs.migration import naming_settings
 from probes.runs.run import Run, load_run
 
-from .job import Job
+from .job import Job, StopsAtPlan
 from .schema import makes_its_model
+
+if TYPE_CHECKING:
+    from .planning import ShowPlan
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +39,22 @@ def default_out(config: dict[str, Any]) -> Path:
     return Path("outputs", slug("-".join([name, *model, digest(naming_settings(config))[:6]])))
 
 
-def carry_out(folder: RunFolder, show: Show = lambda _: None, shards: Iterable[Path] = ()) -> Run:
+def carry_out(
+    folder: RunFolder, show: Show = lambda _: None, shards: Iterable[Path] = (), show_plan: "ShowPlan" = lambda _: None
+) -> Run:
     """The run of the folder's config. Each result goes to `show` as it comes, and the work of any `shards` becomes the
-    folder's own. A shard's run is left incomplete."""
-    job = Job(folder.info["config"], folder)
+    folder's own. A shard's run is left incomplete, and so is one that stops at its plan."""
+    job = Job(folder.info["config"], folder, show_plan)
     experiment = resolve(job.config["experiment"]["code"])
     if isinstance(experiment, Analysis):
         folder.info["code"] = experiment.stamp["source"]
+    if job.given.plan and not _has_plan(job, experiment):
+        raise ProbesError(
+            "plan=true is for the study, depth, heads, layers and entropy, with a model and no conditions. "
+            "For the cost of another job, give --fetch."
+        )
     with folder.opened():
+        job.take_up_plan()
         job.claim_files()
         if _is_finished(folder):
             return _conclude_again(job, show)
@@ -53,6 +64,10 @@ def carry_out(folder: RunFolder, show: Show = lambda _: None, shards: Iterable[P
                 _save_conditions(result, folder)
                 folder.add(result)
                 show(result)
+        except StopsAtPlan:
+            if folder.values:
+                folder.write_info()
+            return Run(folder.path, folder.info, {})
         except AwaitsMerge:
             folder.await_merge()
             return load_run(folder.path)
@@ -66,7 +81,20 @@ def carry_out(folder: RunFolder, show: Show = lambda _: None, shards: Iterable[P
 
 def _results(job: Job, experiment: Any) -> Iterable[Result]:
     """An experiment's code is an analysis, or a function that takes the job and yields results."""
-    return [job.analyze(experiment, **job.options)] if isinstance(experiment, Analysis) else experiment(job)
+    if not isinstance(experiment, Analysis):
+        return experiment(job)
+    if not _has_plan(job, experiment):
+        return [job.analyze(experiment, **job.options)]
+    job.check({experiment: job.options})
+    with job.model.sharing():
+        job.plan({experiment: job.options})
+        return [job.analyze(experiment, **job.options)]
+
+
+def _has_plan(job: Job, experiment: Any) -> bool:
+    if job.config.get("conditions") or job.config["model"]["name"] is None:
+        return False
+    return experiment.has_plan if isinstance(experiment, Analysis) else job.name == "study"
 
 
 def _save_conditions(result: Result, folder: RunFolder) -> None:

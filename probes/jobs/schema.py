@@ -23,6 +23,7 @@ class Config:
     n: Count | None = None
     modes: Annotated[list[str], Field(min_length=1)] | None = None
     traces: Path | None = None
+    plan: bool = False
     seed: NonNegativeInt = 0
     shard: NonNegativeInt = 0
     num_shards: PositiveInt = 1

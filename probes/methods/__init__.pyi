@@ -19,6 +19,7 @@ from .toolkit import locate_numbers as locate_numbers
 from .toolkit import next_ids as next_ids
 from .toolkit import nothing as nothing
 from .toolkit import predicting as predicting
+from .toolkit import token_log_odds as token_log_odds
 from .toolkit import token_logprob as token_logprob
 from .toolkit import token_outcome as token_outcome
 from .toolkit import token_times as token_times

@@ -121,3 +121,23 @@ def gradient_times_activation(
     _check_has_gradient(model, site)
     traces, metric = with_metric(model, traces, metric, against=None)
     return attribute(model, traces, metric, site, lambda activation, gradient, _: (activation * gradient).sum(-1))
+
+
+def block_attribution(
+    model: Model, traces: Sequence[Trace], metric: Metric = "answer"
+) -> list[Float[Tensor, "layer position"]]:
+    """For each trace, (a block's output − its input) · ∂metric/∂output, which is to first order what the metric would
+    lose if the block were skipped at that position. Positions are as in `gradient_times_activation`."""
+    traces, metric = with_metric(model, traces, metric, against=None)
+    from_start = Reader("resid_pre", layers=0, positions=lambda trace: range(trace.start, len(trace.ids)))
+    (embeddings,) = replay(model, traces, [from_start])
+    entering: dict[int, Activation] = {}
+
+    def first_order(leaving: Activation, gradient: Activation, at: Where) -> Activation:
+        # A trace's blocks come in order, so each one's input is the output that came before.
+        before = entering.pop(at.row) if at.layer else embeddings[at.row].values[0, : len(leaving)]
+        if at.layer + 1 < model.n_layers:
+            entering[at.row] = leaving
+        return ((leaving - before.to(leaving)) * gradient).sum(-1)
+
+    return attribute(model, traces, metric, "resid_post", first_order)

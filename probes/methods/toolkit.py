@@ -2,7 +2,15 @@
 
 # ruff: noqa: F401
 from probes.engine.generation.sampling import Sampling
-from probes.engine.hooks.metrics import Logits, next_ids, nothing, predicting, token_logprob, token_outcome
+from probes.engine.hooks.metrics import (
+    Logits,
+    next_ids,
+    nothing,
+    predicting,
+    token_log_odds,
+    token_logprob,
+    token_outcome,
+)
 from probes.engine.hooks.readers import Activation, Reading, Where
 from probes.engine.load import untrained
 from probes.engine.model.layout import Layout

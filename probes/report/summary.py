@@ -42,7 +42,7 @@ def answers_of(result: Result) -> list[Takeaway]:
 
 def summary_of(run: Run, finishing: bool = False) -> Summary:
     """A run that is `finishing` is not warned of as incomplete."""
-    by_result = [answers_of(result) for result in run.results.values()]
+    by_result = [_with_commands(run, result) for result in run.results.values()]
     # Each analysis gives its first answer before any gives a second. They are shown in their own order.
     kept = [answer for answer in chain(*zip_longest(*by_result)) if answer][:_MOST_ANSWERS]
     answers = [answer for answer in chain(*by_result) if answer in kept]
@@ -56,11 +56,17 @@ def summary_of(run: Run, finishing: bool = False) -> Summary:
     return Summary(_setting(run), answers, warnings)
 
 
+def _with_commands(run: Run, result: Result) -> list[Takeaway]:
+    command = _remedy(run, result.summary.get("answer", {}).get("grow", {}))
+    return [takeaway._replace(command=command) for takeaway in answers_of(result)]
+
+
 def _incomplete(run: Run) -> Alert:
     if run.info.get("awaits_merge"):
         merge = shlex.join(["probes", "experiment=merge", f"runs=[{run.folder.parent}]"])
         return Alert("This run is one shard, and is incomplete until all are merged.", merge)
-    command = f"{run.info['command']} {shlex.quote(f'out={run.folder}')}" if _is_of_a_command(run) else ""
+    words = [word for word in shlex.split(run.info["command"]) if _key(word) != "plan"]
+    command = shlex.join([*words, f"out={run.folder}"]) if _is_of_a_command(run) else ""
     return Alert("This run is incomplete.", command)
 
 
@@ -131,7 +137,8 @@ def _one_pass_modes(run: Run) -> set[str]:
 
 def _too_few(run: Run) -> Iterator[Caution]:
     count = run.info.get("problems", {}).get("count", _ENOUGH_PROBLEMS)
-    if count < _ENOUGH_PROBLEMS:
+    # An answer says for itself whether it had enough.
+    if count < _ENOUGH_PROBLEMS and not all("answer" in summary for summary in run.summary.values()):
         text = f"There are only {count} problems, so intervals are wide, and a real effect may well not show."
         yield Caution(text, {"n": max(2, math.ceil(_ENOUGH_PROBLEMS / count))})
 
@@ -149,6 +156,7 @@ def _remedy(run: Run, wanted: dict[str, Any]) -> str:
     words = shlex.split(run.info["command"])
     given = {_key(word) for word in words}
     changed = {key for key, value in settings.items() if value is not None or key in given}
+    settings["plan"] = None
     settings["out"] = run.folder if can_grow_by(run, changed) else None
     kept = [word for word in words if _key(word) not in settings]
     return shlex.join([*kept, *(f"{key}={value}" for key, value in settings.items() if value is not None)])
@@ -159,7 +167,7 @@ def _key(word: str) -> str:
 
 
 def _asked_n(run: Run) -> int:
-    return run.config.get("n") or run.config["experiment"].get("n", 0)
+    return run.config.get("n") or run.info.get("plan", {}).get("n") or run.config["experiment"].get("n", 0)
 
 
 def _can_change(run: Run, key: str, value: Any) -> bool:

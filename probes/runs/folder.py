@@ -26,7 +26,7 @@ MODEL_IDENTITY = ("dtype", "fingerprint", "config", "tokenizer", "chat_template"
 """The facts in which two models must agree to be one and the same."""
 
 _PACKAGES = ("reasoning-probes", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas")
-_CLAIMS = ("model", "problems", "files", "server")
+_CLAIMS = ("model", "problems", "files", "server", "plan")
 _CHECKPOINT_SECONDS = 30
 _UNFINISHED = "work/unfinished.json"
 

@@ -9,10 +9,13 @@ from .run import Run
 from .settings import describe
 
 _HOW_TO_GROW = (
-    "An analysis grows only by a larger n, more depths, a longer list of modes or a higher asking.max_tokens."
+    "An analysis grows only by a larger n, more depths, a longer list of modes, a higher asking.max_tokens "
+    "or the size of an answer."
 )
 _PROBLEM_KEYS = ("n", "depths")
 """Whether these only add problems is seen once the problems are made."""
+_SIZE_KEYS = ("depth.cell_n", "heads.causal_n", "layers.confirm_n", "entropy.forced_n")
+"""These change how much is measured, and no trace."""
 
 
 def check_growth(run: Run, changed: dict[str, tuple[Any, Any]]) -> None:
@@ -28,7 +31,7 @@ def check_growth(run: Run, changed: dict[str, tuple[Any, Any]]) -> None:
 def can_grow_by(run: Run, keys: Collection[str]) -> bool:
     """Whether the run, given more of each of these settings, would do only what it lacks."""
     is_fixed = {"train", "scaling", "capture"} & set(run.config)
-    return not is_fixed and set(keys) <= {"n", "asking.max_tokens"}
+    return not is_fixed and set(keys) <= {"n", "asking.max_tokens", *_SIZE_KEYS}
 
 
 def _adds(run: Run, key: str, old: Any, new: Any) -> bool:
@@ -45,4 +48,4 @@ def _adds(run: Run, key: str, old: Any, new: Any) -> bool:
     if key == "asking.max_tokens":
         longest = old or max((len(trace.output_ids) for trace in run.traces), default=0)
         return isinstance(new, int) and new >= longest
-    return key in _PROBLEM_KEYS
+    return key in _PROBLEM_KEYS + _SIZE_KEYS

@@ -25,7 +25,10 @@ _ADDED_SETTINGS: dict[str, Any] = {
     "depth.cell_n": None,
     "depth.controls": True,
     "depth.grid": 8,
+    "entropy.forced_n": None,
     "entropy.settle": None,
+    "layers.confirm_n": None,
+    "layers.leaders": None,
     "layers.reach": None,
     "layers.windows": None,
     "model.server": None,
@@ -109,6 +112,8 @@ def upgraded_readings(analysis: str, readings: Readings) -> Readings:
         _add_chains(readings)
     if analysis == "heads":
         readings.facts.setdefault("chains", None)  # the heads were tested on the model's own traces
+    if analysis == "layers" and "edits" in readings.tables and "token_kl" not in readings.tables["edits"]:
+        readings.tables["edits"]["token_kl"] = float("nan")
     return readings
 
 

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-_NO_BEARING = ("out", "model.memory_gb", "model.chunk", "model.device", "model.device_map", "model.server_quantised")
+_NO_BEARING = (
+    "out",
+    "plan",
+    "model.memory_gb",
+    "model.chunk",
+    "model.device",
+    "model.device_map",
+    "model.server_quantised",
+)
 """Config keys that may change when a run resumes. What the last one says of a server is checked when that is used."""
 _MOST_NAMED = 3
 

@@ -50,6 +50,12 @@ def discoveries(values: Float[np.ndarray, "problem k"]) -> tuple[Float[np.ndarra
     return q, q <= FALSE_DISCOVERY_RATE
 
 
+def corrected_p_values(values: Float[np.ndarray, "problem k"]) -> Float[np.ndarray, "k"]:
+    """The same tests with Bonferroni's correction, for a set of columns that is to hold no false one at all."""
+    beaten = _times_beaten(values, _FLIPS, np.random.default_rng(0))
+    return np.minimum(1, values.shape[1] * (1 + beaten) / (1 + _FLIPS))
+
+
 def rank_correlation(a: ArrayLike, b: ArrayLike) -> float:
     """Spearman's: Pearson's correlation of the ranks. It is NaN where one side is constant."""
     x, y = stats.rankdata(a), stats.rankdata(b)

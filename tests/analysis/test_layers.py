@@ -74,7 +74,8 @@ def test_one_window_stands_out_only_if_no_other_matches_it():
         logprobs[0, :, 1:] = -np.array(costs) + rng.normal(0, 0.1, (12, 4))
         logprobs[:, :, 1] = [[-30], [-10]]  # the first layer ruins both tasks, one of them by far more
         axes = [axis(task=[PROBLEMS, COPYING]), axis(id=range(12)), pd.DataFrame([UNEDITED, *map(Variant, range(4))])]
-        rows = tidy(axes, logprob=logprobs, right=logprobs, kl=logprobs, copy_logprob=logprobs).assign(mode="think")
+        rows = tidy(axes, logprob=logprobs, right=logprobs, kl=logprobs, copy_logprob=logprobs, token_kl=logprobs)
+        rows["mode"] = "think"
         return standout(Readings({"edits": rows}, {"width": 1, "chance": 0.1}), "think")
 
     alone = lead([0, 0.2, 1.5, 0.2])
@@ -120,7 +121,7 @@ def test_no_edit_is_run_where_it_could_give_no_effect():
 
 def test_the_excess_is_nothing_for_a_layer_that_hurts_copying_as_much():
     def effects(effect, margin):
-        return Effects(None, [], np.tile(effect, (9, 1)), None, None, None, np.full(9, margin), None)
+        return Effects(None, [], np.tile(effect, (9, 1)), None, None, None, None, np.full(9, margin), None)
 
     assert [e.value for e in excess(effects([2.0, 1.0], 2.0), effects([4.0, 0.0], 4.0))] == [0, 0.5]
 

@@ -17,6 +17,7 @@ from probes.text.thinking import own_format, split_thought
 
 from .conclude_forced import Commitment, Settling, conclude_commitment, conclude_settling, forced_curve, forced_points
 from .conclude_profiles import (
+    WRONG_ANSWER,
     Delimiter,
     ModeProfile,
     around_corrections,
@@ -27,6 +28,7 @@ from .conclude_profiles import (
     warnings,
 )
 from .conclude_tokens import TRACE, chosen_tokens, content, tabulate
+from .conclude_warning import ErrorWarning, conclude_warning
 
 _LARGEST_VOCABULARY = 2**18
 
@@ -65,6 +67,7 @@ class Entropy:
     sharpness: dict[str, Estimate] | None = None
     sharpness_table: pd.DataFrame | None = None
     auroc: dict[str, dict[str, Estimate]] | None = None
+    warning: ErrorWarning | None = None
     warnings_table: pd.DataFrame | None = None
     delimiter: Delimiter | None = None
     corrections: int | None = None
@@ -75,7 +78,8 @@ class Entropy:
     settling_table: pd.DataFrame | None = None
     forced_table: pd.DataFrame | None = None
     steps: Detail[int] = 0
-    thoughts: Detail[int] = 0
+    settles: Detail[bool] = False
+    """Whether settling was looked for."""
     cut_off: Detail[CutOff | None] = None
     one_pass_mode: Detail[str | None] = None
     other_thinking_modes: Detail[Sequence[str]] = ()
@@ -117,6 +121,7 @@ def _with_main_mode(
         found,
         mode=mode,
         auroc=areas,
+        warning=conclude_warning(areas[WRONG_ANSWER], traces[mode]),
         warnings_table=stacked(by_signal),
         delimiter=delimiter(tokens, facts["unit"]),
         corrections=int(steps["correction"].sum()),
@@ -129,8 +134,8 @@ def _with_main_mode(
         shares = roles(steps)
         found = replace(found, part=part, roles=shares, roles_table=_table("role", "share", shares, part=part))
     if facts["settles"]:
-        settling, table = conclude_settling(readings.rows("settling"))
-        found = replace(found, thought_settling=settling, thoughts_table=table, thoughts=steps["id"].nunique())
+        settling, table = conclude_settling(readings.rows("settling"), traces[mode], steps)
+        found = replace(found, thought_settling=settling, thoughts_table=table, settles=True)
     quick = next(iter(facts["one_pass"]), "")
     if mode not in facts["one_pass"] and quick in chosen:
         gaps = sharpness(chosen[mode], part, chosen[quick])

@@ -4,14 +4,17 @@ The answer **settles** where the written, greedy one becomes the final one for g
 **commits** to it where its probability comes to stay above one half. That needs only scores, and no thought.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from probes.analysis.common import AMOUNT, SHARE, over_problems
 from probes.analysis.tidy import cells
-from probes.records import Estimate
+from probes.records import Estimate, Trace
 from probes.stats.intervals import proportion
+from probes.text.equations.expressions import first_statement
 
 _BEFORE_ANY_STEP = -1
 
@@ -24,14 +27,31 @@ class Settling:
     tokens: Estimate
     settled_tokens: Estimate
     share_after: Estimate
-    """1 − (tokens up to where the answer settles) / (tokens in the thought). These three are of those that settle."""
+    """1 − (tokens up to where the answer settles) / (tokens in the thought)."""
+    share_after_stated: Estimate
+    """The same for the step that first states the answer, which needs no model. These four are of those that settle."""
 
 
-def conclude_settling(readings: pd.DataFrame) -> tuple[Settling | None, pd.DataFrame]:
-    """The means over problems, and the row of each thought with its `share_after`."""
+def stated_tokens(trace: Trace, steps: pd.DataFrame) -> float:
+    """The output tokens up to the end of the step in which a trace first states its answer, or NaN. `steps` are its
+    own, from the first."""
+    place = first_statement("".join(steps["text"]), trace.answer or "")
+    if place is None:
+        return math.nan
+    return steps.loc[steps["text"].str.len().cumsum() >= place, "end"].iloc[0]
+
+
+def conclude_settling(
+    readings: pd.DataFrame, traces: Sequence[Trace], steps: pd.DataFrame
+) -> tuple[Settling | None, pd.DataFrame]:
+    """The means over problems, and the row of each thought with its shares. `steps` are those in which these traces
+    reason. Nothing comes after an answer that they never state."""
     if readings.empty:
         return None, readings
-    table = readings.assign(share_after=1 - readings["settled_tokens"] / readings["tokens"])
+    trace_of = {trace.id: trace for trace in traces}
+    stated = [stated_tokens(trace_of[name], steps[steps["id"] == name]) for name in readings["id"]]
+    table = readings.assign(share_after=1 - readings["settled_tokens"] / readings["tokens"], stated_tokens=stated)
+    table["share_after_stated"] = (1 - table["stated_tokens"] / table["tokens"]).clip(lower=0).fillna(0)
     settled = table.dropna(subset="settled_tokens")
     settling = Settling(
         settles=proportion(table["settled_tokens"].notna(), table["family"]),
@@ -39,6 +59,7 @@ def conclude_settling(readings: pd.DataFrame) -> tuple[Settling | None, pd.DataF
         tokens=over_problems(settled, "tokens", AMOUNT),
         settled_tokens=over_problems(settled, "settled_tokens", AMOUNT),
         share_after=over_problems(settled, "share_after", SHARE),
+        share_after_stated=over_problems(settled, "share_after_stated", SHARE),
     )
     return settling, table
 

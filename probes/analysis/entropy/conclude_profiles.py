@@ -17,13 +17,14 @@ from probes.text.steps import DELIMITERS, Unit
 from .conclude_tokens import TRACE, content
 
 WRONG_ANSWER = "a wrong answer"
+MEAN_ENTROPY = "mean entropy"
 LENGTH_ALONE = "length alone"
 
 _LAST_STEP = 15
 _FORK_QUANTILE = 0.8
 _STEPS_AROUND = 2
 _SIGNALS = {
-    "mean entropy": "mean_entropy",
+    MEAN_ENTROPY: "mean_entropy",
     "highest entropy": "max_entropy",
     "entropy of results": "result_entropy",
     LENGTH_ALONE: "tokens",

@@ -17,11 +17,19 @@ from scipy.stats import entropy
 from torch import Tensor
 
 from probes import Reader
-from probes.analysis.common import identity, replayed_tokens, working_part
+from probes.analysis.common import identity, replayed_tokens, spread, working_part
 from probes.analysis.replays import Arrays, ReadRequest, read
 from probes.analysis.tidy import stacked
 from probes.methods import Layout, Logits, Sampling, Vocabulary, Where, locate_numbers, token_logprob
-from probes.methods.forcing import Cut, answers_in_box, find_settling, has_room, score_answers, step_ends, write_answers
+from probes.methods.forcing import (
+    Cut,
+    answers_in_box,
+    has_room,
+    score_answers,
+    search_settling,
+    step_ends,
+    write_answers,
+)
 from probes.modes.asker import Asker
 from probes.records import ProbesError, Readings, Trace
 from probes.records.trace import THOUGHT
@@ -29,6 +37,7 @@ from probes.text.spelling import answer_key
 from probes.text.steps import DELIMITERS, Unit
 
 from . import EntropyOptions
+from .plan import MODES
 
 _ALTERNATIVES = 5
 _MEASURES = ("entropy", "logprob", "p_delimiter")
@@ -40,7 +49,7 @@ _ROUNDING = 0.05
 
 def _ask(asker: Asker, modes: Sequence[str] | None) -> dict[str, list[Trace]]:
     """The main mode comes first."""
-    chosen = sorted(asker.modes(modes, ("think", "direct")), key=lambda mode: asker.mode(mode).one_pass)
+    chosen = sorted(asker.modes(modes, MODES), key=lambda mode: asker.mode(mode).one_pass)
     traces = {}
     for mode in chosen:
         traces[mode] = [trace for trace in asker.ask(mode) if trace.output_ids]
@@ -55,20 +64,22 @@ def requests(asker: Asker, modes: Sequence[str] | None, options: EntropyOptions)
 
 
 def measure(asker: Asker, modes: Sequence[str] | None, options: EntropyOptions) -> Readings:
-    """The tables are `tokens`, and where they are asked for, `forced` and `settling`."""
+    """The tables are `tokens`, and where they are asked for, `forced`, `settling` and `settling_answers`."""
     traces = _ask(asker, modes)
     main, *_ = traces
     one_pass = [mode for mode in traces if asker.mode(mode).one_pass]
     part = working_part(traces[main])
-    wants_settling = options.controls if options.settle is None else options.settle
-    settles = wants_settling and part == THOUGHT
+    settles = options.settles and main not in one_pass
 
-    usable = [trace for trace in traces[main] if has_room(asker.model, trace)]
     tables = {"tokens": read_tokens(asker, list(chain(*traces.values())), options.unit)}
+    usable = [trace for trace in traces[main] if has_room(asker.model, trace)]
+    if options.forced_n:
+        asker.store.pool()  # they are chosen among all the problems
+        usable = spread([trace for trace in usable if not trace.cut_off], options.forced_n)
     if options.controls and main not in one_pass:
         tables["forced"] = _force_along(asker, usable, options.unit, part)
     if settles:
-        tables["settling"] = _settling(asker, usable, options.unit)
+        tables["settling"], tables["settling_answers"] = _settling(asker, usable, options.unit, part)
     facts = {"modes": list(traces), "one_pass": one_pass, "unit": options.unit, "settles": settles}
     return Readings(tables, facts | {"model": asker.model.name})
 
@@ -199,26 +210,35 @@ def _candidates(asker: Asker, trace: Trace) -> list[str]:
     return [trace.gold or "?", trace.text[start:end] or "?", *trace.problem.choices]
 
 
-def _settling(asker: Asker, traces: list[Trace], unit: Unit) -> pd.DataFrame:
-    """A row for each trace that finished a thought and gave an answer. What never settles is NaN."""
-    ends = {trace.id: _ends(asker, trace, unit, THOUGHT) for trace in traces}
+def _settling(asker: Asker, traces: list[Trace], unit: Unit, part: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each trace that finished its steps and gave an answer, in which what never settles is NaN. And a row
+    for each answer that was forced on the way."""
+    ends = {trace.id: _ends(asker, trace, unit, part) for trace in traces}
     answered = [trace for trace in traces if len(ends[trace.id]) > 1 and trace.answer]
-    settled = asker.each(
+
+    def work(some: list[Trace]) -> list[dict[str, Any]]:
+        found = search_settling(asker.model, some, [ends[trace.id] for trace in some], asking=asker.asking)
+        return [{"steps": one.steps, "forced": [forced._asdict() for forced in one.forced]} for one in found]
+
+    saved = asker.each(
         "Finding where answers settle",
         answered,
         key=lambda trace: (identity(trace), ends[trace.id], asker.wording(trace).close),
-        work=lambda some: find_settling(asker.model, some, [ends[trace.id] for trace in some], asking=asker.asking),
+        work=work,
         tokens=lambda trace: ends[trace.id][-1],
     )
     rows = []
-    for trace, steps in zip(answered, settled, strict=True):
+    forced = []
+    for trace, settled in zip(answered, saved, strict=True):
         own = ends[trace.id]
+        steps = settled["steps"]
         row: dict[str, Any] = {"mode": trace.mode, "id": trace.id, "family": trace.problem.owner}
         row |= {"verdict": trace.verdict, "steps": len(own) - 1, "tokens": own[-1]}
         row["settled_steps"] = np.nan if steps is None else steps
         row["settled_tokens"] = np.nan if steps is None else own[steps]
         rows.append(row)
-    return pd.DataFrame(rows)
+        forced += [{"mode": trace.mode, "id": trace.id, **answer} for answer in settled["forced"]]
+    return pd.DataFrame(rows), pd.DataFrame(forced)
 
 
 def measure_without_model(given: list[Trace], options: EntropyOptions) -> Readings:

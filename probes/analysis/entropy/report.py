@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Takeaway, plot
-from probes.analysis.words import cut_off_note, in_mode, in_words
+from probes.analysis.reporting import plot
+from probes.analysis.words import cut_off_note, in_words
 from probes.figures.style import count, curves, dots, heading, interval_plot, legend, looks, panels
 from probes.records import Estimate, Result
 from probes.records.trace import THOUGHT
@@ -18,6 +18,8 @@ from . import ANALYSIS
 from .conclude import Entropy
 from .conclude_forced import Commitment
 from .conclude_profiles import LENGTH_ALONE, WRONG_ANSWER, Profile
+from .report_answer import QUESTION as QUESTION
+from .report_answer import answer as answer
 
 METHODS = {
     "entropy": "Entropy is that of the raw next-token distribution, in nats.",
@@ -26,23 +28,6 @@ METHODS = {
     "thoughts": "An answer settles at the first step from which a forced, greedy answer is the final one, tried at "
     "spaced steps and then by halving.",
 }
-
-
-def takeaways(result: Result) -> Iterator[Takeaway]:
-    """When the answer settles, and the main mode's entropy."""
-    found = ANALYSIS.typed(result)
-    settling = found.thought_settling
-    if settling and settling.share_after.n:
-        said = (
-            f"In the {settling.share_after.n} of {settling.settles.n} problems where the answer settles, "
-            f"{settling.share_after:.0%} of the thought comes after that."
-        )
-        yield Takeaway("When does the model know its answer?", said)
-    for mode, profile in list((found.modes or {}).items())[:1]:
-        said = f"Its entropy {in_mode(mode)} is {profile.headline.mean:.3f} nats a token"
-        if profile.headline.results.n:
-            said += f", and {profile.headline.results:.3f} where it works out a new value"
-        yield Takeaway("Where is the model unsure?", f"{said}.")
 
 
 def sentences(found: Entropy) -> Iterator[str]:
@@ -104,11 +89,12 @@ def _settling(found: Entropy, table: pd.DataFrame) -> str:
     if steps.count():
         said += (
             f", after {settling.settled_tokens:.0f} of {settling.tokens:.0f} tokens: "
-            f"{settling.share_after:.0%} of a thought comes after it (n={settling.share_after.n}). "
+            f"{settling.share_after:.0%} of a thought comes after it (n={settling.share_after.n}), and "
+            f"{settling.share_after_stated:.0%} after the answer is first stated. "
             f"In {(steps == 0).sum()} it is there before any step"
         )
-    if left_out := found.thoughts - len(table):
-        said += f". {left_out} more were cut off, gave no answer or fill the context, and are left out"
+    if found.cut_off and (left_out := found.cut_off.among - len(table)):
+        said += f". No answer was forced in the other {left_out}"
     return said + "."
 
 
@@ -215,7 +201,7 @@ def roles(table: pd.DataFrame, result: Result) -> Figure:
 @plot("thoughts")
 def thoughts(table: pd.DataFrame, result: Result) -> Figure:
     """A bar for each finished thought, dark up to the step from which a forced answer is the final one. A thought
-    whose answer never settles is dark throughout."""
+    whose answer never settles is dark throughout. A tick marks where the answer is first stated."""
     table = table.sort_values("tokens")
     figure, (ax,) = panels([f"{len(table)} thoughts"], height=2.4)
     places = np.arange(len(table))
@@ -224,6 +210,9 @@ def thoughts(table: pd.DataFrame, result: Result) -> Figure:
         chosen = (table["verdict"] == verdict).to_numpy()
         ax.barh(places[chosen], table["tokens"][chosen], color=look["color"], alpha=0.25, linewidth=0)
         ax.barh(places[chosen], unsettled[chosen], color=look["color"], label=verdict, linewidth=0)
+    if "stated_tokens" in table:
+        stated = table["stated_tokens"].where(table["stated_tokens"] <= table["tokens"])
+        ax.plot(stated, places, "|", color="black", markersize=4, label="first stated")
     ax.set(xlabel="tokens of thought", ylabel="traces, by length", yticks=[])
     return legend(figure)
 

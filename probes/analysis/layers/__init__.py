@@ -11,7 +11,10 @@ from probes.records import settings
 
 @settings
 class LayersOptions:
-    """Effects are measured on up to `causal_n` problems a mode. Where the model solves too few, the reference
+    """The answer rests on skipping each block in `confirm_n` right traces, which is 24 to 48 unless given. With
+    `leaders`, only that many blocks are skipped: those that a backward pass through other traces ranks first.
+
+    The other effects are measured on up to `causal_n` problems a mode. Where the model solves too few, the reference
     solutions are replayed instead; `reference` forces or forbids that. In a thought, effects are on its first
     computations: those in its first `reach` tokens, if that is given. `controls` adds the other edits and components,
     the logit lens, linear probes, activation patching and oscillation. `windows` skips `window` adjacent blocks at a
@@ -23,6 +26,13 @@ class LayersOptions:
     reach: PositiveInt | None = None
     controls: bool = True
     windows: bool | None = None
+    confirm_n: Enough | None = None
+    leaders: PositiveInt | None = None
+
+    @property
+    def sweeps(self) -> bool:
+        """Whether every block is edited in every mode, beside what the answer takes."""
+        return self.controls or bool(self.windows) or self.leaders is None
 
 
 ANALYSIS = Analysis(__name__, LayersOptions)

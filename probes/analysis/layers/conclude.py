@@ -13,6 +13,7 @@ from probes.analysis.typed import Detail, Merged
 from probes.records import Estimate, Readings
 from probes.stats.intervals import gain, means, pool, proportion
 
+from .conclude_needed import Needed, conclude_needed
 from .conclude_residuals import (
     Emergence,
     HopProbes,
@@ -68,6 +69,7 @@ class Window:
 
 @dataclass(frozen=True, kw_only=True)
 class Layers:
+    needed: Needed | None = None
     layers_table: pd.DataFrame
     windows_table: pd.DataFrame
     layers_by_depth_table: pd.DataFrame
@@ -105,6 +107,7 @@ def conclude(readings: Readings) -> Layers:
     table = stacked(by_variant).dropna(axis=1, how="all")
     followed_up = windows.values()
     return Layers(
+        needed=conclude_needed(readings),
         layers_table=table[table["width"] == 1].drop(columns="width") if len(table) else table,
         windows_table=table[table["width"] > 1] if len(table) else table,
         layers_by_depth_table=stacked(by_depth),
@@ -154,6 +157,7 @@ def _by_variant(mode: str, effects: Effects, control: Effects | None, n_layers: 
     estimates = columns(
         effect=means(effects.effect),
         kl=means(effects.kl),
+        token_kl=means(effects.token_kl),
         copy_effect=means(effects.copy_effect),
         accuracy=[proportion(right) for right in effects.accuracy.T],
         excess=excess(effects, control),

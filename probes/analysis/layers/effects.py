@@ -84,6 +84,7 @@ class Effects:
     kl: Float[np.ndarray, "problem variant"]
     copy_effect: Float[np.ndarray, "problem variant"]
     """The effect on the final answer after steps."""
+    token_kl: Float[np.ndarray, "problem variant"]
     margin: Float[np.ndarray, "problem"]
     """(log-probability unedited) − log(chance)."""
     unedited_accuracy: Float[np.ndarray, "problem"]
@@ -101,6 +102,7 @@ class Effects:
         unedited_copy_logprob, copy_logprob = split("copy_logprob")
         unedited_right, right = split("right")
         _, kl = split("kl")
+        _, token_kl = split("token_kl")
         _, *variants = rows[variant_columns].drop_duplicates().itertuples(index=False)
         return cls(
             problems=rows.drop_duplicates("id"),
@@ -109,6 +111,7 @@ class Effects:
             accuracy=right,
             kl=kl,
             copy_effect=unedited_copy_logprob - copy_logprob,
+            token_kl=token_kl,
             margin=unedited_logprob[:, 0] - np.log(chance),
             unedited_accuracy=unedited_right[:, 0],
         )

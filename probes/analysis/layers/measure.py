@@ -20,7 +20,9 @@ from probes.records import Readings, Trace, digest
 from . import LayersOptions
 from .effects import Costliest, Variant, costliest_window
 from .measure_effects import SITES, Selection, edits_of, measure_mode, select, unedited_request, variants
+from .measure_needed import confirm, split_traces
 from .measure_residuals import patch_last_result, read_lens, read_signals
+from .plan import MODES
 
 AMPLIFY = 1.5
 """What `scale` multiplies the window's attention and MLP outputs by."""
@@ -28,7 +30,7 @@ _MOST_HOPS = 8
 
 
 def _select(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -> list[Selection]:
-    chosen = asker.modes(modes, ("think", "direct"))
+    chosen = asker.modes(modes, MODES)
     require_gold(asker.problems, "Layer effects need")
     traces = {mode: asker.ask(mode) for mode in chosen}
     # Which problems are measured depends on the accuracy over them all.
@@ -36,29 +38,50 @@ def _select(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -
     return [select(asker, mode, asked, options) for mode, asked in traces.items()]
 
 
+def _answering(asker: Asker, selections: list[Selection]) -> Selection:
+    """The answer is about a mode that writes steps, if one can be measured."""
+    return min(selections, key=lambda chosen: (not chosen.solved, asker.mode(chosen.mode).one_pass))
+
+
 def requests(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -> list[ReadRequest]:
     """The unedited passes, which a study serves in one replay with the readers of other analyses."""
-    scored = chain(*(chosen.scored for chosen in _select(asker, modes, options)))
+    selections = _select(asker, modes, options)
+    scored = split_traces(asker, _answering(asker, selections), options).confirming
+    for chosen in selections if options.sweeps else ():
+        scored += chosen.scored
     return [unedited_request(asker, one) for one in scored]
 
 
 def measure(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -> Readings:
-    """The table `edits` has every layer's effect. The other tables come with `controls`."""
+    """The answer rests on the tables `screen` and `confirmed`. `edits` has every layer's effect in every mode, or only
+    the leaders' where nothing else is asked for. The other tables come with `controls`."""
     model = asker.model
     selections = _select(asker, modes, options)
+    answering = _answering(asker, selections)
+    confirmation = confirm(asker, answering, options)
     wants_windows = options.controls if options.windows is None else options.windows
     width = min(options.window, max(1, model.n_layers // 2)) if wants_windows else 1
     cases = variants(model, width, options.controls)
 
-    setups = {}
-    edited = []
-    for chosen in selections:
-        setup, rows = measure_mode(asker, chosen, cases, options)
-        setups[chosen.mode] = asdict(setup)
-        edited.append(rows)
-    facts = {"modes": setups, "n_layers": model.n_layers, "width": width, "chance": chance(asker.problems)}
-    facts |= {"given": bool(asker.given), "options": asdict(options)}
-    readings = Readings({"edits": stacked(edited)}, facts, list(asker.made.values()))
+    measured = {answering.mode: (confirmation.setup, confirmation.edits)}
+    if options.sweeps:
+        measured = {chosen.mode: measure_mode(asker, chosen, cases, options) for chosen in selections}
+    tables = {"screen": confirmation.screen, "confirmed": confirmation.edits}
+    tables["edits"] = stacked(rows for _, rows in measured.values())
+    facts = {
+        "modes": {mode: asdict(setup) for mode, (setup, _) in measured.items()},
+        "confirmation": {
+            "mode": answering.mode,
+            "setup": asdict(confirmation.setup),
+            "unused": len(answering.solved) - confirmation.setup.traces,
+        },
+        "n_layers": model.n_layers,
+        "width": width,
+        "chance": chance(asker.problems),
+        "given": bool(asker.given),
+        "options": asdict(options),
+    }
+    readings = Readings(tables, facts, list(asker.made.values()))
     if options.controls:
         readings.tables |= _follow_up(readings, asker, selections, options.causal_n)
     return readings

@@ -3,7 +3,7 @@ edits are measured only on what the unedited model can do."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import chain
 
@@ -17,13 +17,26 @@ from probes import Edit, Reader
 from probes.analysis.common import FEWEST, accuracy, by_depth, chance, identity, problems_of, spread
 from probes.analysis.replays import Arrays, ReadRequest, read
 from probes.analysis.tidy import about, stacked, tidy
-from probes.methods import Layout, Logits, Model, Reading, Where, locate_numbers, predicting, token_outcome
+from probes.methods import (
+    MARKER,
+    OTHER,
+    Layout,
+    Logits,
+    Model,
+    Reading,
+    TraceNumbers,
+    Where,
+    locate_numbers,
+    predicting,
+    token_outcome,
+)
 from probes.methods.ablation import Means, mean_ablation, mean_activations
 from probes.methods.sweeps import sweep_positions
 from probes.modes.asker import Asker
 from probes.records import Problem, Trace, digest
 from probes.records.trace import REPLY, THOUGHT
 from probes.stats.intervals import is_clearly_positive
+from probes.text.equations.expressions import derived_expressions
 
 from . import LayersOptions
 from .effects import (
@@ -42,7 +55,9 @@ from .effects import (
 
 SCALE = 0.5
 SITES = {"block": ("attn_out", "mlp_out"), "attention": ("attn_out",), "mlp": ("mlp_out",)}
-_OUTCOMES = ("logprob", "right", "kl", "copy_logprob")
+_OUTCOMES = ("logprob", "probability", "right", "kl", "copy_logprob", "copied_probability", "token_kl")
+_MOST_PASSED = 1024
+"""The unedited distribution is held at every token whose divergence is taken."""
 _FULL_UNIT = 32
 
 
@@ -56,6 +71,8 @@ class ScoredTrace:
     """The tokens of each first computation, or else of the answer."""
     copy: range = range(0)
     """The final answer after steps, which only copies the last of them. Empty after a thought."""
+    repeated: list[range] = field(default_factory=list)
+    """Each number of the output that was there to be copied, from the question or from an earlier step."""
 
     @property
     def has_steps(self) -> bool:
@@ -64,8 +81,21 @@ class ScoredTrace:
 
     @cached_property
     def tokens(self) -> list[int]:
-        """Every position that is scored, rising."""
+        """The positions of the targets and the copy, rising."""
         return sorted(set(self.copy).union(*self.targets))
+
+    @cached_property
+    def copied(self) -> list[range]:
+        """The repeated numbers that a replay passes, which cost nothing more to score."""
+        passed = set(self.passed)
+        return [tokens for tokens in self.repeated if passed.issuperset(tokens)]
+
+    @cached_property
+    def passed(self) -> list[int]:
+        """The `tokens`, and the other output tokens that a replay passes on its way to the last of them."""
+        end = self.tokens[-1] + 1
+        on_the_way = range(max(len(self.trace.prompt_ids), end - _MOST_PASSED), end)
+        return sorted({*self.tokens, *on_the_way})
 
     @property
     def key(self) -> object:
@@ -81,27 +111,60 @@ class Selection:
     traces: list[Trace]
     """All that the model wrote."""
     scored: list[ScoredTrace]
+    """The first `causal_n` of `solved`."""
     able: list[Trace]
     """The model's traces, right or wrong, at the depths where it beats chance."""
     basis: str = OWN_TRACES
     obstacle: str | None = None
     """Why none is scored."""
+    solved: list[ScoredTrace] = field(default_factory=list)
 
 
 def scored_trace(asker: Asker, trace: Trace, reach: int | None = None) -> ScoredTrace:
     """Every edit replays a trace up to its last target. So a thought's targets are only those in its first `reach`
     tokens, or the very first if none is, and its reply is not read at all."""
     layout = Layout(asker.model.vocabulary, trace)
-    results = [] if asker.mode(trace.mode).one_pass else locate_numbers(layout).results
+    if asker.mode(trace.mode).one_pass:
+        return ScoredTrace(trace, layout.answer, [layout.answer])
+    numbers = locate_numbers(layout)
+    results = _computed(numbers)
+    repeated = _repeated(numbers, results)
     if trace.thought_end:
         reply_at = layout.output_at + trace.thought_end
         results = [tokens for tokens in results if layout.starts[tokens.start] < reply_at]
     if not results:
         return ScoredTrace(trace, layout.answer, [layout.answer])
     if not trace.thought_end:
-        return ScoredTrace(trace, layout.answer, results, copy=layout.answer)
+        return ScoredTrace(trace, layout.answer, results, layout.answer, repeated)
     within_reach = [tokens for tokens in results if reach is None or tokens.stop <= len(trace.prompt_ids) + reach]
-    return ScoredTrace(trace, layout.answer, within_reach or results[:1])
+    return ScoredTrace(trace, layout.answer, within_reach or results[:1], repeated=repeated)
+
+
+def _computed(numbers: TraceNumbers) -> list[range]:
+    """The tokens of each first computation, and of each algebraic result, before the final answer. A number that is
+    part of such an expression counts with it."""
+    layout = numbers.layout
+    trace = layout.trace
+    end = layout.answer.start if layout.answer else len(trace.ids)
+    spans = derived_expressions(trace.problem.question, layout.text[layout.output_at :])
+    expressions = [layout.tokens(layout.in_output(span)) for span in spans]
+    expressions = [tokens for tokens in expressions if tokens.stop <= end]
+    in_expressions = set(chain(*expressions))
+    plain = [tokens for tokens in numbers.results if in_expressions.isdisjoint(tokens)]
+    return sorted(plain + expressions, key=lambda tokens: tokens.start)
+
+
+def _repeated(numbers: TraceNumbers, computed: list[range]) -> list[range]:
+    """A result is left out even where its value was there before, since it may have been worked out again."""
+    in_computed = set(chain(*computed))
+    seen = set()
+    repeated = []
+    for tokens, value, kind in zip(numbers.tokens, numbers.values, numbers.kinds, strict=True):
+        if kind == OTHER and value in seen and in_computed.isdisjoint(tokens):
+            repeated.append(tokens)
+        if kind != MARKER:
+            seen.add(value)
+    return repeated
 
 
 def select(asker: Asker, mode: str, traces: list[Trace], options: LayersOptions) -> Selection:
@@ -116,9 +179,9 @@ def select(asker: Asker, mode: str, traces: list[Trace], options: LayersOptions)
         with_steps = [found for found in scored if found.has_steps]
         on_answers = [ScoredTrace(found.trace, found.answer, [found.answer]) for found in scored]
         chosen = with_steps if len(with_steps) >= FEWEST else on_answers
-        return Selection(mode, traces, chosen[: options.causal_n], able)
+        return Selection(mode, traces, chosen[: options.causal_n], able, solved=chosen)
 
-    worked = spread([trace for trace in traces if trace.problem.steps], options.causal_n)
+    worked = spread([trace for trace in traces if trace.problem.steps])
     if one_pass:
         return Selection(mode, traces, [], able, obstacle=ONE_PASS)
     if not worked or mode == "imported":
@@ -126,7 +189,7 @@ def select(asker: Asker, mode: str, traces: list[Trace], options: LayersOptions)
     if options.reference is False:
         return Selection(mode, traces, [], able, obstacle=FORBIDDEN)
     scored = [scored_trace(asker, asker.reference(mode, trace.problem)) for trace in worked]
-    return Selection(mode, traces, scored, able, basis=REFERENCE)
+    return Selection(mode, traces, scored[: options.causal_n], able, REFERENCE, solved=scored)
 
 
 def _above_chance(asker: Asker, traces: list[Trace]) -> list[Trace]:
@@ -187,8 +250,7 @@ def measure_mode(
         traces=len(chosen.scored),
         targets=sum(len(one.targets) for one in chosen.scored),
     )
-    # One unedited pass tells whether the hundreds of edited ones are worth making.
-    if not chosen.scored or not is_above_chance(_unedited(asker, mode, chosen.scored)):
+    if not can_be_measured(asker, chosen):
         return setup, pd.DataFrame()
     setup = replace(setup, above_chance=True)
 
@@ -208,6 +270,11 @@ def measure_mode(
     return replace(setup, can_copy=True), stacked([rows, control])
 
 
+def can_be_measured(asker: Asker, chosen: Selection) -> bool:
+    """One unedited pass tells whether the hundreds of edited ones are worth making."""
+    return bool(chosen.scored) and is_above_chance(_unedited(asker, chosen.mode, chosen.scored))
+
+
 def is_above_chance(effects: Effects) -> bool:
     """Whether the unedited log-probability is clearly above log(chance)."""
     return is_clearly_positive(effects.margin)
@@ -218,7 +285,7 @@ def unedited_request(asker: Asker, one: ScoredTrace) -> ReadRequest:
 
     def keep(reading: Reading) -> Arrays:
         no_divergence = [(0, 0), (0, 0), (0, 1)]
-        return {"outcomes": _by_target(one, np.pad(reading.values.numpy(), no_divergence))}
+        return {"outcomes": _by_target(one, one.tokens, np.pad(reading.values.numpy(), no_divergence))}
 
     reader = Reader("logits", token_outcome, positions=predicting(one.tokens))
     return ReadRequest(one.trace, asker.key("unedited", one.key), [reader], keep)
@@ -235,7 +302,9 @@ def edit_layers(
     """A row for each trace and variant, the unedited one first. Means come from `others`.
 
     Each column is a mean over the trace's targets: `logprob` and `kl` (from the unedited distribution) in nats,
-    summed over a target's tokens, and whether all those tokens are the likeliest. `copy_logprob` is the final answer's.
+    summed over a target's tokens, its `probability`, and whether all those tokens are the likeliest. `copy_logprob` is
+    the final answer's, `copied_probability` the mean over the numbers that were copied, and `token_kl` the mean
+    divergence at every token that was passed.
     """
     model = asker.model
     needs_means = any(case.edit == "mean" for case in cases)
@@ -243,7 +312,7 @@ def edit_layers(
     means = cache(lambda: mean_activations(model, others, sites) if needs_means else {})
 
     def work(unit: list[ScoredTrace]) -> list[Arrays]:
-        tokens = {one.trace.id: one.tokens for one in unit}
+        tokens = {one.trace.id: one.passed for one in unit}
         unedited: dict[tuple[int, int], Tensor] = {}
 
         def reduce(logits: Logits, at: Where) -> Float[Tensor, "position 3"]:
@@ -256,7 +325,7 @@ def edit_layers(
         reader = Reader("logits", reduce, positions=lambda trace: predicting(tokens[trace.id]))
         edits = [edits_of(case, means()) for case in cases]
         by_trace = sweep_positions(model, [one.trace for one in unit], edits, reader)
-        return [{"outcomes": _by_target(one, values)} for one, values in zip(unit, by_trace, strict=True)]
+        return [{"outcomes": _by_target(one, one.passed, values)} for one, values in zip(unit, by_trace, strict=True)]
 
     context = digest(cases, [identity(trace) for trace in others] if needs_means else None)
     mean_length = int(np.mean([one.tokens[-1] + 1 - one.trace.start for one in scored]))
@@ -267,16 +336,23 @@ def edit_layers(
     return _rows(scored, cases, saved)
 
 
-def _by_target(one: ScoredTrace, values: Float[np.ndarray, "variant position 3"]) -> Float[np.ndarray, "4 variant"]:
-    place_of = {position: place for place, position in enumerate(one.tokens)}
+def _by_target(
+    one: ScoredTrace, positions: list[int], values: Float[np.ndarray, "variant position 3"]
+) -> Float[np.ndarray, "outcome variant"]:
+    place_of = {position: place for place, position in enumerate(positions)}
 
-    def whole(target: range) -> Float[np.ndarray, "3 variant"]:
+    def whole(target: range) -> Float[np.ndarray, "4 variant"]:
         logprob, is_likeliest, divergence = values[:, [place_of[position] for position in target]].T
-        return np.stack([logprob.sum(0), is_likeliest.min(0), divergence.sum(0)])
+        return np.stack([logprob.sum(0), np.exp(logprob.sum(0)), is_likeliest.min(0), divergence.sum(0)])
 
     on_targets = np.mean([whole(target) for target in one.targets], axis=0)
-    copy_logprob = whole(one.copy)[0] if one.copy else np.full(len(values), np.nan)
-    return np.vstack([on_targets, copy_logprob])
+    absent = np.full(len(values), np.nan)
+    copy_logprob = whole(one.copy)[0] if one.copy else absent
+    # An unedited replay reads only the targets.
+    copied = [whole(tokens)[1] for tokens in one.copied if place_of.keys() >= set(tokens)]
+    copied_probability = np.mean(copied, axis=0) if copied else absent
+    token_kl = values[..., 2].mean(1)
+    return np.vstack([on_targets, copy_logprob, copied_probability, token_kl])
 
 
 def _rows(scored: list[ScoredTrace], cases: Sequence[Variant], saved: list[Arrays]) -> pd.DataFrame:

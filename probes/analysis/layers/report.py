@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from probes.analysis.reporting import Caution, Headline, Takeaway
-from probes.analysis.words import in_mode, span
+from probes.analysis.reporting import Answer, Headline
+from probes.analysis.words import span
 from probes.records import Result
 
 from . import ANALYSIS
 from .conclude import Layers, Window
-from .effects import FORBIDDEN, NO_SOLUTIONS, ONE_PASS, REFERENCE, Setup
+from .effects import FORBIDDEN, NO_SOLUTIONS, ONE_PASS, Setup
 from .report_effects import (
     by_component,
     costliest_blocks,
     costliest_sentence,
+    has_every_block,
     layer_edits,
     layer_map,
     layers,
@@ -37,13 +38,16 @@ from .report_follow_ups import (
     regenerated_sentences,
     residual_patching,
 )
+from .report_needed import answer_of, needed, screen_sentences
 
+QUESTION = "Which layers does the reasoning need?"
 _REMEDIES = {
     ONE_PASS: "",
     NO_SOLUTIONS: " The problems have no reference solutions to replay instead.",
     FORBIDDEN: " Set layers.reference=true to replay the reference solutions instead.",
 }
 FIGURES = [
+    needed,
     layer_map,
     layers,
     layer_edits,
@@ -57,11 +61,17 @@ FIGURES = [
 ]
 TABLES = [
     Headline(
+        "needed",
+        "The share of probability lost when a block is skipped, by reasoning and by copying",
+        "layer lost copying_lost difference needed n",
+        pick=lambda table: table.nlargest(8, "lost"),
+        folded=False,
+    ),
+    Headline(
         "layers",
         "The blocks that matter most, by their excess over copying where that was measured",
         "mode layer relative_depth effect excess accuracy kl n",
         pick=costliest_blocks,
-        folded=False,
     ),
     Headline(
         "layers",
@@ -72,6 +82,8 @@ TABLES = [
     ),
 ]
 METHODS = {
+    "needed": "A layer counts as needed if skipping it takes at least 5% more of their probability from computed "
+    "values than from copied ones, by a permutation test over problems with Bonferroni's correction.",
     "layers": "A layer's effect is the fall in the log-probability of each step's result (or of a one-pass answer) "
     "when it is edited from the problem's start on, with the trace replayed. Its excess takes off the same edit's "
     "effect on copying the answer.",
@@ -80,49 +92,9 @@ METHODS = {
 }
 
 
-def takeaways(result: Result) -> Iterator[Takeaway]:
-    """For each mode, the window that stands out, or else the costliest."""
-    found = ANALYSIS.typed(result)
-    question = "Which layers matter?"
-    if not found.window:
-        yield Takeaway(question, "We can't tell, since too few solved problems were there to measure on.")
-    for mode, window in found.window.items():
-        yield Takeaway(f"Which layers matter {in_mode(mode)}?", _answer(window, found.n_layers))
-
-
-def _answer(window: Window, n_layers: int) -> str:
-    costliest = window.costliest
-    if not window.standout:
-        return (
-            f"Of {n_layers}, {span(costliest.first, costliest.width)} came first on half of the problems, and on the "
-            f"other half skipping costs {costliest.effect} nats."
-        )
-    standout = window.standout
-    sureness = "clearly more than elsewhere" if standout.lead.low > 0 else "though not clearly more than elsewhere"
-    return (
-        f"Of {n_layers}, skipping {span(standout.first, costliest.width)} does most harm beyond that to mere copying: "
-        f"{standout.excess:.0%} of the way down to chance, {sureness}."
-    )
-
-
-def cautions(result: Result) -> Iterator[Caution]:
-    """Warn of too few solved problems, of effects on worked solutions, and of a missing copying control."""
-    windows = ANALYSIS.typed(result).window
-    if not windows:
-        yield Caution("There were too few solved problems to compare the layers' effects on.", {"n": 2})
-    for mode, window in windows.items():
-        if window.costliest.basis == REFERENCE:
-            yield Caution(
-                f"In {mode}, the layers' effects are on worked solutions, and not on the model's own traces. Its own "
-                "are used when it solves enough problems.",
-                {"n": 2, "layers.reference": None},
-            )
-        if not window.costliest.excess.n:
-            yield Caution(
-                f"In {mode} there is no copying control, so damage to reasoning can't be told from damage to "
-                "everything. The control needs a model that can copy a stated answer, which more examples may teach.",
-                {"asking.examples": 8},
-            )
+def answer(found: Layers) -> Answer | None:
+    """The blocks that the reasoning needs. Readings that hold no confirmation give none."""
+    return answer_of(found.needed, found.n_layers) if found.needed else None
 
 
 def sentences(found: Layers) -> Iterator[str]:
@@ -143,6 +115,8 @@ def sentences(found: Layers) -> Iterator[str]:
             yield from oscillation_sentences(found.oscillation)
     for mode in found.window:
         yield from _setup(found, mode)
+    if found.needed:
+        yield from screen_sentences(found.needed, found.n_layers)
     if len(found.layers_table):
         yield "Layer numbers don't carry from one model to another: compare models by relative depth."
 
@@ -179,4 +153,5 @@ def headlines(result: Result) -> dict[str, str]:
 
 def compared(result: Result, n_layers: int) -> dict[str, pd.DataFrame]:
     """The effect of skipping each block, for a figure that compares models."""
-    return {"compared_layers": skipped_blocks(result.tables["layers"])} if "layers" in result.tables else {}
+    table = result.tables.get("layers")
+    return {"compared_layers": skipped_blocks(table)} if table is not None and has_every_block(table, result) else {}

@@ -89,6 +89,11 @@ def skipped_blocks(table: pd.DataFrame) -> pd.DataFrame:
     return table[(table["component"] == "block") & (table["edit"] == "skip")]
 
 
+def has_every_block(table: pd.DataFrame, result: Result) -> bool:
+    """Where only the screen's leaders were skipped, a curve or a map would pass over the rest as if it knew them."""
+    return table["layer"].nunique() == result.summary.get("n_layers", table["layer"].nunique())
+
+
 def costliest_blocks(table: pd.DataFrame) -> pd.DataFrame:
     """Six of each mode: by excess over copying if all have one, and otherwise by effect."""
     skipped = skipped_blocks(table)
@@ -108,10 +113,12 @@ def layer_axes(ax: Axes, label: str, name: str = "layer") -> None:
 
 
 @plot("layers")
-def layers(table: pd.DataFrame, result: Result) -> Figure:
+def layers(table: pd.DataFrame, result: Result) -> Figure | None:
     """Skipping each block, with the trace replayed. After steps, the effect is on each first computation of a value.
     The line "final copy" is the effect on the final answer, a mere copy. Any excess is the share of the margin over
     chance that is lost (at most all of it), less the same on a copying control, which is not drawn."""
+    if not has_every_block(table, result):
+        return None
     skipped = skipped_blocks(table)
     has_excess = "excess" in skipped
     figure, axes = panels([count(skipped)] * (2 if has_excess else 1))
@@ -141,9 +148,11 @@ def layer_edits(table: pd.DataFrame, result: Result) -> Figure | None:
 
 
 @plot("layers_by_depth")
-def layers_by_depth(table: pd.DataFrame, result: Result) -> Figure:
+def layers_by_depth(table: pd.DataFrame, result: Result) -> Figure | None:
     """Skipping each block, by the problem's depth. n is for each depth, and only depths that the model solves
     appear. The colours stop short of the largest twentieth of the effects."""
+    if not has_every_block(table, result):
+        return None
     figure, parts = panels_by(skipped_blocks(table), "mode", height=2)
     for ax, rows in parts:
         heat(ax, rows, "layer", "depth", "effect", "effect (nats)", most=rows["effect"].abs().quantile(0.95))
@@ -183,9 +192,11 @@ def _ranges(layers: Iterable[int]) -> str:
 
 
 @plot("layers")
-def layer_map(table: pd.DataFrame, result: Result) -> Figure:
+def layer_map(table: pd.DataFrame, result: Result) -> Figure | None:
     """What skipping each part of each layer costs the right tokens. Each is skipped alone, on these problems alone:
     two that are safe apart may not be safe together."""
+    if not has_every_block(table, result):
+        return None
     rows = with_advice(table)
     rows["row"] = rows["mode"] + ": " + rows["component"]
     figure, (ax,) = panels([count(rows)], height=max(1.7, 1.2 + 0.22 * rows["row"].nunique()))

@@ -31,6 +31,12 @@ def token_logprob(logits: Logits, at: Where) -> Float[Tensor, "position"]:
     return chosen - logits.logsumexp(-1)
 
 
+def token_log_odds(logits: Logits, at: Where) -> Float[Tensor, "position"]:
+    """log p / (1 − p), of the token that the trace has next. Unlike log p, it has a gradient where p is near 1."""
+    ids = next_ids(at, logits)[:, None]
+    return logits.gather(1, ids)[:, 0] - logits.scatter(1, ids, -torch.inf).logsumexp(-1)
+
+
 def logprob(model: Model, of: Positions) -> Reader:
     """The log-probability of each token at these positions. Nothing predicts a trace's first token."""
 

@@ -53,12 +53,10 @@ def find_computations(text: str) -> list[Computation]:
     found = {e.result.start: Computation(e.operands, e.result) for e in find_calculations(text)}
     numbers = find_numbers(text)
     for index, result in enumerate(numbers):
-        if result.start in found or _GOES_ON.match(text, result.end):
+        if result.start in found or not is_stated_as_result(text, result):
             continue
         first = max(result.start - _REACH, text.rfind("\n\n", 0, result.start), 0)
         before = text[first : result.start]
-        if not _ANNOUNCES_RESULT.search(before[-24:]):
-            continue
         nearby = [number for number in numbers[max(0, index - _MOST_OPERANDS) : index] if number.start >= first]
         nearby = [number for number in nearby if not _UNKNOWN.match(text, number.end)]
         for operands, value in chain(_expressions(text, nearby), _readings(before, nearby)):
@@ -67,6 +65,12 @@ def find_computations(text: str) -> list[Computation]:
                 found[result.start] = Computation(operands, result)
                 break
     return [found[start] for start in sorted(found)]
+
+
+def is_stated_as_result(text: str, number: Number) -> bool:
+    """Whether "=" or words such as "is" lead up to the number, and no operation follows it."""
+    before = text[max(0, number.start - 24) : number.start]
+    return bool(_ANNOUNCES_RESULT.search(before)) and not _GOES_ON.match(text, number.end)
 
 
 def _expressions(text: str, numbers: Sequence[Number]) -> Iterator[tuple[tuple[Number, ...], Fraction]]:

@@ -1,0 +1,98 @@
+"""The verdict on which blocks the reasoning needs, by the rule of `needed.py`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from probes.analysis.tidy import as_array
+from probes.analysis.typed import Detail
+from probes.records import Estimate, Readings
+from probes.stats.inference import rank_correlation
+from probes.stats.intervals import NOTHING, bootstrap
+
+from .effects import PROBLEMS, Setup
+from .needed import FEWEST_TRACES, RULED_OUT, needed_table
+
+Verdict = Literal["some", "none", "unsolved", "no control", "too few", "unclear"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needed:
+    mode: str
+    verdict: str
+    """A `Verdict`. Only `some` and `none` answer the question."""
+    layers: list[int]
+    """Rising. It is empty unless the verdict is `some`."""
+    ruinous: list[int]
+    """The blocks that copying needs too."""
+    traces: int
+    values: int
+    screen_agreement: Estimate
+    """Over the blocks that were skipped, the rank correlation of their attribution with the probability lost."""
+    needed_table: pd.DataFrame
+    screen_table: pd.DataFrame
+    setup: Detail[Setup]
+    more_traces: Detail[bool]
+    """Whether the run has solved problems that were not used."""
+
+
+def conclude_needed(readings: Readings) -> Needed | None:
+    """None for readings that hold no confirmation."""
+    facts = readings.facts.get("confirmation")
+    if not facts:
+        return None
+    setup = Setup(**facts["setup"])
+    confirmed = readings.rows("confirmed")
+    screen = readings.rows("screen")
+    table = needed_table(confirmed)
+    verdict = _verdict(setup, table, readings.facts["n_layers"])
+    return Needed(
+        mode=facts["mode"],
+        verdict=verdict,
+        layers=table.loc[table["needed"], "layer"].tolist() if verdict == "some" else [],
+        ruinous=table.loc[table["ruins_copying"], "layer"].tolist(),
+        traces=setup.traces,
+        values=setup.targets,
+        screen_agreement=_agreement(screen, confirmed) if len(screen) else NOTHING,
+        needed_table=table.assign(mode=facts["mode"]),
+        screen_table=_screen_table(screen),
+        setup=setup,
+        more_traces=facts["unused"] > 0,
+    )
+
+
+def _verdict(setup: Setup, table: pd.DataFrame, n_layers: int) -> Verdict:
+    if not setup.above_chance:
+        return "unsolved"
+    if table.empty:
+        return "no control"
+    if setup.traces < FEWEST_TRACES:
+        return "too few"
+    if table["needed"].any():
+        return "some"
+    # A skip that changes nothing in any trace has no interval.
+    at_most = table["difference_high"].fillna(table["difference"])
+    is_ruled_out = (at_most < RULED_OUT) | table["ruins_copying"]
+    return "none" if len(table) == n_layers and is_ruled_out.all() else "unclear"
+
+
+def _screen_table(screen: pd.DataFrame) -> pd.DataFrame:
+    if screen.empty:
+        return screen
+    table = screen.groupby("layer", as_index=False).agg(n=("id", "size"), attribution=("attribution", "mean"))
+    return table.assign(rank=table["attribution"].rank(method="first", ascending=False).astype(int))
+
+
+def _agreement(screen: pd.DataFrame, confirmed: pd.DataFrame) -> Estimate:
+    """The interval is over the confirming problems."""
+    rows = confirmed[confirmed["task"] == PROBLEMS]
+    probability = as_array(rows, "probability", "id", "layer")
+    taken = probability[:, :1] - probability[:, 1:]
+    attribution = screen.groupby("layer")["attribution"].mean()[rows["layer"].unique()[1:]].to_numpy()
+
+    def correlation(pick: np.ndarray) -> float:
+        return rank_correlation(attribution, taken[pick].sum(0))
+
+    return bootstrap(correlation, len(taken))

@@ -1,0 +1,134 @@
+"""Plan a job before its long work: settle its problems, list its stages, and estimate their time."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from probes import Reader, replay
+from probes.analysis.common import grouped, require_gold
+from probes.analysis.planning import Needs, Pilot, Stage, reasoning_mode
+from probes.analysis.registry import Analysis
+from probes.analysis.words import listed
+from probes.engine.model.model import Model
+from probes.methods import token_logprob
+from probes.modes.asker import Asker
+from probes.modes.asking import Asking
+from probes.records import Problem, Trace, seeded
+
+from .job import Job
+from .sizing import PILOT_N, TaskPilot, choose_problems, summed_up
+
+Parts = Mapping[Analysis, dict[str, Any]]
+"""The analyses of a job, each with its options."""
+
+_TIMED_TOKENS = 256
+_TIMED_ROWS = 32
+_WRITING_OVERHEAD = 1.5
+"""A step also attends to its KV cache, and a batch is not full to its end."""
+
+
+class Plan(NamedTuple):
+    pilot: Pilot
+    stages: list[Stage]
+    seconds: list[float]
+    """Each stage's, on this machine. What a server writes is not counted."""
+    on_server: bool
+
+
+ShowPlan = Callable[[Plan], None]
+
+
+def make_plan(job: Job, parts: Parts, modes: Sequence[str] | None = None) -> Plan:
+    """What is chosen here is kept in the run folder, and is never chosen again. `modes` are for a job that has none."""
+    plans = [analysis.stage("plan") for analysis in parts]
+    first, *_ = parts
+
+    def asker_of(items: Sequence[Problem | Trace], asking: Asking) -> Asker:
+        return first.asker(job.model, items, asking, job.folder, job.supply)
+
+    is_open = not (job.given.traces or {"plan", "problems"} & set(job.folder.info))
+    if is_open:
+        job.keep_plan(_choose(job, TaskPilot(job.task, job.asking, asker_of), plans, modes))
+    asker = asker_of(job.items, job.asking)
+    _check_golds(asker.problems, plans)
+    asked = asker.modes(job.shared.modes, plans[0].MODES)
+    pilot = _pilot(job, asker, asked)
+
+    stages = [] if asker.given else [_asking(asker, mode, pilot) for mode in asked]
+    for analysis, options in parts.items():
+        own = analysis.asker(job.model, job.items, job.asking, job.folder, job.supply)
+        stages += analysis.stage("plan").stages(own, job.shared.modes, analysis.options(**options), pilot)
+    to_read, to_write = _seconds_a_token(job.model, asker.prompt(asked[0], asker.problems[0]).trace)
+    on_server = bool(job.model.server)
+    seconds = [stage.read * to_read + (0 if on_server else stage.written * to_write) for stage in stages]
+    return Plan(pilot, stages, seconds, on_server)
+
+
+def _needs(plans: list[ModuleType]) -> Needs:
+    """The most that any of these analyses needs of each kind."""
+    return Needs(*map(max, zip(*(plan.NEEDS for plan in plans), strict=True)))
+
+
+def _check_golds(problems: Sequence[Problem], plans: list[ModuleType]) -> None:
+    if _needs(plans).gold:
+        require_gold(problems, "Accuracy needs")
+
+
+def _choose(job: Job, pilot: TaskPilot, plans: list[ModuleType], modes: Sequence[str] | None) -> dict[str, Any]:
+    given = job.given
+    chosen: dict[str, Any] = {"modes": list(modes)} if modes and not given.modes else {}
+    needs = _needs(plans)
+    if given.n or given.depths == "auto" or not needs.right:
+        return chosen
+    problems = pilot.problems(given.depths)
+    _check_golds(problems, plans)
+    asker = pilot.asker_of(problems, job.asking)
+    mode = reasoning_mode(asker, asker.modes(given.modes or modes, plans[0].MODES, announce=False))
+    return chosen | choose_problems(pilot, mode, needs, given.depths, job.config["experiment"]["n"])
+
+
+def _pilot(job: Job, asker: Asker, modes: Sequence[str]) -> Pilot:
+    """Traces that are there already serve as one, and so do those of a job that is hardly larger than a pilot."""
+    held = asker.given or grouped(job.folder.written, lambda trace: trace.mode)
+    is_small = len(asker.problems) <= 2 * PILOT_N or job.shared.depths == "auto"
+    pilot = {}
+    for mode in modes:
+        if mode in held:
+            traces = held[mode]
+        elif is_small:
+            traces = asker.ask(mode)
+        else:
+            of_task = TaskPilot(job.task, job.asking, lambda items, asking: Asker(job.model, items, asking, job.folder))
+            traces = of_task.ask(mode, job.shared.depths)  # type: ignore[arg-type]
+        pilot[mode] = summed_up(traces)
+    return pilot
+
+
+def _asking(asker: Asker, mode: str, pilot: Pilot) -> Stage:
+    samples = asker.samples(mode)
+    count = len(asker.problems) * samples
+    what = f"Ask {len(asker.problems):,} problems in {mode}"
+    depths = sorted({problem.depth for problem in asker.problems if problem.depth})
+    if depths:
+        what += f", at depth{'s' if depths[1:] else ''} {listed(depths)}"
+    if samples > 1:
+        what += f", {samples} times each"
+    return Stage(what, read=count * pilot[mode].question_tokens, written=count * pilot[mode].output_tokens)
+
+
+def _seconds_a_token(model: Model, like: Trace) -> tuple[float, float]:
+    """To read one in bulk, and to write one. A pass of one token for each row of a batch stands for a step."""
+
+    def timed(count: int) -> float:
+        rng = seeded("pace", count)
+        ids = [rng.choice(like.prompt_ids) for _ in range(min(count, model.context - 1))]
+        trace = replace(like, prompt_ids=like.prompt_ids[:1], start=1).with_output(ids)
+        began = time.perf_counter()
+        replay(model, [trace], [Reader("logits", token_logprob, positions="predicting")])
+        return (time.perf_counter() - began) / len(ids)
+
+    scale = model.unit // 64  # a GPU takes larger batches
+    timed(_TIMED_ROWS)  # the first pass sets up what later ones use
+    return timed(scale * _TIMED_TOKENS), _WRITING_OVERHEAD * timed(scale * _TIMED_ROWS)
