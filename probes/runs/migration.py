@@ -100,6 +100,10 @@ def naming_settings(config: dict[str, Any]) -> dict[str, Any]:
     for key, value in _ADDED_SETTINGS.items():
         if key in settings and settings[key] == value:
             del settings[key]
+    if settings.get("heads.causal_n", 0) is None:
+        del settings["heads.causal_n"]
+        if "heads.top" in settings:
+            settings["heads.causal_n"] = 12
     settings["experiment.code"] = _FIRST_CODE.get(settings["experiment.code"], settings["experiment.code"])
     return settings
 

@@ -19,7 +19,7 @@ from probes.tasks.task import ALONE, ANYWHERE, LAST
 from . import DepthOptions
 from .chains import WHOLE, chain_rows
 from .pilot import ask_in_wordings, usable_wordings
-from .plan import ChainPlan, plan_chains
+from .plan import MODES, ChainPlan, plan_chains
 
 _NO_ANSWER = -1e9
 """The confidence of a trace that gave no answer: lower than any other."""
@@ -33,7 +33,7 @@ _LABELS = {
 
 
 def _ask(asker: Asker, modes: Sequence[str] | None) -> dict[str, list[Trace]]:
-    chosen = asker.modes(modes, ("direct", "think"))
+    chosen = asker.modes(modes, MODES)
     require_gold(asker.problems, "Accuracy needs")
     return {mode: asker.ask(mode) for mode in chosen}
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from probes.analysis.planning import Pilot, Stage
+from probes.analysis.planning import Needs, Pilot, Stage
 from probes.modes.asker import Asker
 from probes.records import Problem
 from probes.tasks.chains import Arithmetic
@@ -14,6 +14,9 @@ from . import DepthOptions
 from .chains import CELL_N, DEEPEST, WHOLE
 from .pilot import ChainPilot, usable_wordings
 from .search import bracket, depths_that_fit
+
+MODES = ("direct", "think")
+NEEDS = Needs(gold=True)
 
 _FAR_SHARE = 0.3
 """Of `cell_n`, for a cell that is clearly on one side of the limit."""
@@ -40,7 +43,7 @@ class _Cells(NamedTuple):
 
 def stages(asker: Asker, modes: Sequence[str] | None, options: DepthOptions, pilot: Pilot) -> list[Stage]:
     """All that `measure` will ask, but for the job's own problems in the first wording."""
-    modes = asker.modes(modes, ("direct", "think"), announce=False)
+    modes = asker.modes(modes, MODES, announce=False)
     one_pass = [mode for mode in modes if asker.mode(mode).one_pass]
     plan = plan_chains(asker, one_pass, options)
     chains = [problem for problems in plan.problems.values() for problem in problems]

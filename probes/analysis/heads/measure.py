@@ -20,7 +20,7 @@ from .measure_copying import induction_scores, with_words
 from .measure_examples import read_attention, read_example
 from .measure_patching import pairs_at_uses, patch_heads
 from .measure_tracking import Scoring, count_uses, heads_of, numbers_of
-from .plan import EXTRAS_N, OWN_TOKENS, OWN_TRACES, modes_of, sizes
+from .plan import EXTRAS_N, OWN_TOKENS, OWN_TRACES, SCORED, modes_of, sizes
 from .rule import leaders, named
 from .saved import CHAINS, chain_rows
 from .scores import NUMBERS, RANDOM_WEIGHTS, WORDS, Scores, ranked
@@ -84,7 +84,7 @@ def _measure_chains(chains: WorkedChains, options: HeadsOptions, readings: Readi
     facts = readings.facts
     tables = readings.tables
     size = sizes(chains, options)
-    testing = chains.held_out(size.held_out)
+    testing = chains.held_out(options.causal_n or SCORED)
     every = chains.choosing + testing
     if not every:
         return []
@@ -110,7 +110,8 @@ def _measure_chains(chains: WorkedChains, options: HeadsOptions, readings: Readi
         scored.append(Scoring(asker, words, matched=False).read("Scoring heads with words for numbers", WORDS))
     if heads and size.gets_steps_right:
         ablator = Ablator(asker, chains.choosing)
-        tables["need"] = ablator.named("Ablating the named heads", testing[: size.held_out], heads)
+        ablated = chains.held_out(size.held_out)[: size.held_out]
+        tables["need"] = ablator.named("Ablating the named heads", ablated, heads)
         tables["estimates"] = ablator.estimates(chains.choosing[-FEW:])
         tables["singles"] = ablator.singly(testing[:FEW], leaders(tables["estimates"], options.top))
     if options.controls:

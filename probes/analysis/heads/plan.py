@@ -1,27 +1,30 @@
 """How many chains the answer needs, from a pilot on the chains that choose the heads."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from probes.analysis.common import replayed_tokens
-from probes.analysis.planning import Pilot, Stage
+from probes.analysis.planning import Needs, Pilot, Stage
 from probes.modes.asker import Asker
-from probes.stats.intervals import problems_to_settle
 
 from . import HeadsOptions
 from .chains import WorkedChains, worked_chains
 from .measure_ablation import FEW, Ablator
 from .measure_tracking import Scoring, heads_of
-from .rule import NAMED, NEEDED, NOT_NEEDED, broken_shares, chosen, excess_broken
+from .rule import NAMED, broken_shares, chosen, excess_broken, is_needed
 from .scores import Scores
 from .sets import DRAWS_A_CHAIN, head_sets
 
-FEWEST_HELD_OUT = 24
-"""With fewer, even an ablation that breaks nothing could not be shown to stay under `NOT_NEEDED`."""
-MOST_HELD_OUT = 40
+MODES = ("think", "direct")
+NEEDS = Needs()
+
+SCORED = 32
+"""Held-out chains that confirm the heads, unless `causal_n` is given. They are also enough for an ablation that the
+pilot shows to be plainly harmful."""
+ABLATED = 128
+"""Otherwise, on this many an interval seldom holds both `NEEDED` and `NOT_NEEDED`."""
 EXTRAS_N = 12
 """Held-out chains for the dearer controls, unless `causal_n` is given."""
 OWN_TRACES = 8
@@ -35,7 +38,7 @@ _WITH_GRADIENTS = 5
 
 class Sizes(NamedTuple):
     held_out: int
-    """Chains to confirm the heads on, and to ablate them on."""
+    """Chains to ablate the heads on."""
     later_layers: float = 1.0
     """The share of the layers that an ablation runs again, or 0 if the pilot expects none."""
     gets_steps_right: bool = True
@@ -44,12 +47,12 @@ class Sizes(NamedTuple):
 
 def modes_of(asker: Asker, modes: Sequence[str] | None) -> list[str]:
     """The main one comes first: the first that writes steps, or else the first."""
-    return sorted(asker.modes(modes, ("think", "direct")), key=lambda mode: asker.mode(mode).one_pass)
+    return sorted(asker.modes(modes, MODES), key=lambda mode: asker.mode(mode).one_pass)
 
 
 def sizes(chains: WorkedChains, options: HeadsOptions) -> Sizes:
-    """Enough held-out chains to settle, four times in five, an effect like that on a few of the choosing ones."""
-    least = options.causal_n or FEWEST_HELD_OUT
+    """By an ablation on a few of the choosing chains."""
+    least = options.causal_n or SCORED
     if not chains.choosing:
         return Sizes(least, later_layers=0)
     heads = heads_of(chains.asker.model)
@@ -62,13 +65,9 @@ def sizes(chains: WorkedChains, options: HeadsOptions) -> Sizes:
         return Sizes(least, later_layers)
 
     tried = Ablator(chains.asker, chains.choosing).named("Trying the ablation", chains.choosing[-FEW:], candidates)
-    usable = len(broken_shares(tried, NAMED)) / tried["id"].nunique()
-    if not usable:
+    if not len(broken_shares(tried, NAMED)):
         return Sizes(least, later_layers=0, gets_steps_right=False)
-    excess = excess_broken(tried)
-    bar = NEEDED if excess.value > (NEEDED + NOT_NEEDED) / 2 else NOT_NEEDED
-    wanted = max(problems_to_settle(excess, bar), FEWEST_HELD_OUT) / usable
-    return Sizes(min(math.ceil(wanted), MOST_HELD_OUT), later_layers)
+    return Sizes(SCORED if is_needed(excess_broken(tried)) else ABLATED, later_layers)
 
 
 def stages(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions, pilot: Pilot) -> list[Stage]:
@@ -77,14 +76,14 @@ def stages(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions, pil
     chains = worked_chains(asker, main)
     with asker.model.sharing():
         size = sizes(chains, options)
-    held_out = chains.held_out(size.held_out)
+    held_out = chains.held_out(options.causal_n or SCORED)
     tokens = float(np.mean([replayed_tokens(numbers.layout.trace) for numbers in held_out] or [0]))
     every = len(chains.choosing) + len(held_out)
 
     scored = len(held_out) + every
     planned = [Stage(f"Score every head on {every} worked chains, with numbers and with words", scored * tokens)]
     if size.later_layers:
-        ablated = min(size.held_out, len(held_out))
+        ablated = min(size.held_out, len(held_out)) if chains.is_fixed else size.held_out
         passes = ablated * (1 + (1 + DRAWS_A_CHAIN) * size.later_layers)
         planned.append(Stage(f"Ablate the tracking heads, and random ones, on {ablated} chains", passes * tokens))
         passes = FEW * (_WITH_GRADIENTS + 1 + options.top * size.later_layers)
