@@ -7,6 +7,10 @@ if TYPE_CHECKING:
     from probes.modes.asker import Asker
 
 
+WITH_GRADIENTS = 5
+"""About what a pass there and back costs, in plain passes."""
+
+
 class ModePilot(NamedTuple):
     """What a few problems of the job's task, asked in one mode, say of the rest."""
 
@@ -31,7 +35,7 @@ class Stage(NamedTuple):
     what: str
     """Such as "Ask 600 chains in one pass, at depths 1 to 3"."""
     read: float = 0
-    """Tokens that go through the whole model in bulk. A backward pass counts them once more."""
+    """Tokens that go through the whole model in bulk. See `WITH_GRADIENTS`."""
     written: float = 0
     """Tokens that the model writes."""
 

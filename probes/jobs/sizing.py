@@ -27,7 +27,8 @@ _TOO_EASY = 0.75
 _MOST_TRACES = 256
 _MOST_SAMPLES = 8
 _TOKEN_BUDGET = 80_000
-"""Traces beyond the fewest that an answer needs are taken only up to this many tokens in all."""
+_TRACE_BUDGET = 112
+"""Traces beyond the fewest that an answer needs are taken only up to this many in all, and so many tokens."""
 _FIRST_CAP = 1024
 _FINISHED = 2 / 3
 """The pilot's cap is doubled until this share of its traces has ended, so that it never waits for the longest."""
@@ -75,7 +76,7 @@ class TaskPilot:
         return sorted(set(harder)) if len(harder) >= _MOST_TRACES // 2 else None
 
     def _climb(self, mode: str) -> list[int] | None:
-        """The depth is doubled until the model errs often. That depth and the one before give both kinds of trace."""
+        """Double the depth until the model errs often. If it then mostly errs, the one before gives right traces."""
         tried: list[int] = []
         for depth in _LADDER:
             if depth not in self.task.depth_range():
@@ -83,7 +84,10 @@ class TaskPilot:
             if tried and not self._fits(mode, depth):
                 break
             tried.append(depth)
-            if _share(self.ask(mode, [depth]), RIGHT) < _TOO_EASY:
+            right = _share(self.ask(mode, [depth]), RIGHT)
+            if 1 - _TOO_EASY < right < _TOO_EASY:
+                return [depth]
+            if right < _TOO_EASY:
                 break
         # A model that fails at once is asked the usual depths, as a curve is then all that can be had.
         return tried[-2:] if len(tried) > 1 else None
@@ -124,7 +128,7 @@ def traces_needed(pilot: Sequence[Trace], needs: Needs) -> int:
 
     count = to_get(needs.right, right)
     if wrong:
-        affordable = _TOKEN_BUDGET / summed_up(pilot).tokens
+        affordable = min(_TRACE_BUDGET, _TOKEN_BUDGET / summed_up(pilot).tokens)
         worth_having = needs.of_each * len(pilot) / min(right, wrong)
         count = max(count, to_get(needs.wrong, wrong), min(worth_having, affordable))
     return min(math.ceil(count), _MOST_TRACES)

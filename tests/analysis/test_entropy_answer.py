@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tiny
-from puppet import END
+from puppet import END, solver
 
 from probes import Asking, Problem, analyze_entropy, ask, make_problems
 from probes.analysis.entropy import ANALYSIS
@@ -43,13 +43,21 @@ def test_a_planted_warning_is_found_with_settling_beside_the_first_statement(act
     stated = len(model.vocabulary.encode(STATING.format(a=20, b=27)))
     table = result.tables["thoughts"]
     assert table[["stated_tokens", "settled_tokens"]].values.tolist() == [[stated, stated + len(DOUBTING)]] * 8
-    assert f"{1 - stated / table['tokens'][0]:.0%} after it is first stated" in answer["text"]
+    assert f"{1 - stated / table['tokens'][0]:.0%} comes after it is first stated" in answer["text"]
     forced = readings.tables["settling_answers"].query(f"id == '{table['id'][0]}'")
     assert (forced["answer"] == "0").tolist() == (forced["tokens"] <= stated).tolist()
     assert 0 < forced["agrees"].sum() < len(forced)
 
     tokens["entropy"] -= 2 * is_wrong
     assert "no useful warning" in ANALYSIS.publish(readings).summary["answer"]["text"]
+
+
+def test_a_step_that_gives_the_final_digit_by_chance_does_not_state_the_answer(act):
+    problems = make_problems(depths=[5], n=12)
+    assert sum([step.result for step in problem.steps].count(problem.answer) > 1 for problem in problems) >= 3
+    result = analyze_entropy(act(solver()), problems, modes=["think"], controls=False, settle=True)
+    stated = result.summary["thought_settling"]["share_after_stated"]
+    assert (stated["value"], 3 <= stated["n"] <= 9) == (0, True)
 
 
 def test_random_weights_leave_the_question_open():

@@ -41,6 +41,16 @@ def stated_tokens(trace: Trace, steps: pd.DataFrame) -> float:
     return steps.loc[steps["text"].str.len().cumsum() >= place, "end"].iloc[0]
 
 
+def _can_tell_statement(trace: Trace) -> bool:
+    """Where the answers are a few digits, an earlier step often gives the same one by chance. That can be ruled out
+    only in a right trace, whose worked solution has the answer in its last line alone."""
+    problem = trace.problem
+    if not problem.choices:
+        return True
+    place = first_statement(problem.solution, problem.answer)
+    return bool(trace.correct) and place is not None and "\n" not in problem.solution[place:].strip()
+
+
 def conclude_settling(
     readings: pd.DataFrame, traces: Sequence[Trace], steps: pd.DataFrame
 ) -> tuple[Settling | None, pd.DataFrame]:
@@ -52,6 +62,8 @@ def conclude_settling(
     stated = [stated_tokens(trace_of[name], steps[steps["id"] == name]) for name in readings["id"]]
     table = readings.assign(share_after=1 - readings["settled_tokens"] / readings["tokens"], stated_tokens=stated)
     table["share_after_stated"] = (1 - table["stated_tokens"] / table["tokens"]).clip(lower=0).fillna(0)
+    can_tell = [_can_tell_statement(trace_of[name]) for name in readings["id"]]
+    table[["stated_tokens", "share_after_stated"]] = table[["stated_tokens", "share_after_stated"]][can_tell]
     settled = table.dropna(subset="settled_tokens")
     settling = Settling(
         settles=proportion(table["settled_tokens"].notna(), table["family"]),
@@ -59,7 +71,7 @@ def conclude_settling(
         tokens=over_problems(settled, "tokens", AMOUNT),
         settled_tokens=over_problems(settled, "settled_tokens", AMOUNT),
         share_after=over_problems(settled, "share_after", SHARE),
-        share_after_stated=over_problems(settled, "share_after_stated", SHARE),
+        share_after_stated=over_problems(settled.dropna(subset="share_after_stated"), "share_after_stated", SHARE),
     )
     return settling, table
 

@@ -75,11 +75,15 @@ def _warning(found: ErrorWarning) -> str:
 def _settling(found: Settling, part: str) -> str:
     if not found.share_after.n:
         return f"In none of {found.settles.n} problems has the answer settled by the end of the {part}"
-    return (
-        f"{_figure(found.share_after, '.0%')} of the {part} comes after the answer has settled, and "
-        f"{_figure(found.share_after_stated, '.0%')} after it is first stated, in the {found.share_after.n} of "
-        f"{found.settles.n} problems where it settles"
+    said = (
+        f"The answer settles in {found.share_after.n} of {found.settles.n} problems, with "
+        f"{_figure(found.share_after, '.0%')} of the {part} still to come"
     )
+    stated = found.share_after_stated
+    if stated.n:
+        among = "" if stated.n == found.share_after.n else f" (n={stated.n})"
+        said += f"; {_figure(stated, '.0%')} comes after it is first stated{among}"
+    return said
 
 
 def _growth(found: ErrorWarning) -> dict[str, int] | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probes.analysis.common import replayed_tokens
-from probes.analysis.planning import Needs, Pilot, Stage
+from probes.analysis.planning import WITH_GRADIENTS, Needs, Pilot, Stage
 from probes.modes.asker import Asker
 
 from . import HeadsOptions
@@ -32,8 +32,6 @@ OWN_TOKENS = 600
 """Without `controls`, this many of the model's own traces are scored, as far as this many tokens of output."""
 SHOWN_TOKENS = 2000
 """Read for the report's viewer, in all."""
-_WITH_GRADIENTS = 5
-"""About what a pass there and back costs, in plain passes."""
 
 
 class Sizes(NamedTuple):
@@ -86,7 +84,7 @@ def stages(asker: Asker, modes: Sequence[str] | None, options: HeadsOptions, pil
         ablated = min(size.held_out, len(held_out)) if chains.is_fixed else size.held_out
         passes = ablated * (1 + (1 + DRAWS_A_CHAIN) * size.later_layers)
         planned.append(Stage(f"Ablate the tracking heads, and random ones, on {ablated} chains", passes * tokens))
-        passes = FEW * (_WITH_GRADIENTS + 1 + options.top * size.later_layers)
+        passes = FEW * (WITH_GRADIENTS + 1 + options.top * size.later_layers)
         planned.append(Stage(f"Rank heads by a backward pass, and ablate the first {options.top}", passes * tokens))
     if options.controls:
         heads = heads_of(asker.model)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from probes.analysis.planning import Needs, Pilot, Stage, reasoning_mode
+from probes.analysis.planning import WITH_GRADIENTS, Needs, Pilot, Stage, reasoning_mode
 from probes.modes.asker import Asker
 
 from . import LayersOptions
@@ -28,7 +28,7 @@ def stages(asker: Asker, modes: Sequence[str] | None, options: LayersOptions, pi
     screened = seen.question_tokens + min(seen.output_tokens, options.reach or SCREEN_REACH)
     which = "each block" if blocks == model.n_layers else f"the {blocks} leaders"
     found = [
-        Stage(f"Screen {model.n_layers} layers by a backward pass", read=2 * SCREENED_TRACES * screened),
+        Stage(f"Screen {model.n_layers} layers by a backward pass", read=WITH_GRADIENTS * SCREENED_TRACES * screened),
         Stage(
             f"Skip {which} in {traces} right traces or more, and in their copying control",
             read=traces * with_control * (1 + blocks * _AFTER_A_SKIP),
