@@ -3,17 +3,14 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from probes.analysis.planning import JobPlan
 from probes.records import Result
 from probes.runs.run import Run
-
-if TYPE_CHECKING:
-    from probes.jobs.planning import Plan
 
 _out = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 errors = Console(markup=False, highlight=False, soft_wrap=True, emoji=False, stderr=True)
@@ -38,7 +35,7 @@ def show(result: Result) -> None:
         _out.print(f"- {finding}")
 
 
-def show_plan(plan: "Plan") -> None:
+def show_plan(plan: JobPlan) -> None:
     """What the pilot saw, and each stage with its time."""
     total = f"about {clock(sum(plan.seconds))} on this machine"
     _out.print(f"\nPlan: {total}{', and the time that the server takes' if plan.on_server else ''}", style="bold")

@@ -21,8 +21,10 @@ def run(job: Job) -> Iterator[Result]:
     """`experiment=study`. A model that has a thinking block is asked with it on."""
     parts = {analysis: options | _given(job, analysis) for analysis, options in _PARTS.items()}
     job.check(parts)
+    from probes.jobs.planning import plan_job  # it imports torch
+
     with job.model.sharing():
-        job.plan(parts, modes=["direct", "native"] if job.model.vocabulary.thinking else None)
+        plan_job(job, parts, modes=["direct", "native"] if job.model.vocabulary.thinking else None)
         _replay_once(job, parts)
         for analysis, options in parts.items():
             with suppress(AwaitsMerge):  # a shard still does its share of the later parts

@@ -55,3 +55,13 @@ class Needs(NamedTuple):
 def reasoning_mode(asker: "Asker", modes: Sequence[str]) -> str:
     """The first that writes steps, or else the first."""
     return min(modes, key=lambda mode: asker.mode(mode).one_pass)
+
+
+class JobPlan(NamedTuple):
+    """What is shown before the long work."""
+
+    pilot: Pilot
+    stages: list[Stage]
+    seconds: list[float]
+    """Each stage's, on this machine. What a server writes is not counted."""
+    on_server: bool

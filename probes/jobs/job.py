@@ -1,13 +1,14 @@
 """What an experiment is handed: its settings, and its model and problems when it asks for them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from probes.analysis.common import problems_of
+from probes.analysis.planning import JobPlan
 from probes.analysis.registry import Analysis
 from probes.io.rows import read_text
 from probes.io.traces import read_traces
@@ -26,8 +27,6 @@ from .schema import TRACE_KEYS, shared_keys
 if TYPE_CHECKING:
     from probes.engine.model.model import Model
 
-    from .planning import Parts, ShowPlan
-
 log = logging.getLogger(__name__)
 
 
@@ -39,12 +38,17 @@ class _Selection(NamedTuple):
     """What run.json records of them."""
 
 
+Parts = Mapping[Analysis, dict[str, Any]]
+"""The analyses of a job, each with its options."""
+ShowPlan = Callable[[JobPlan], None]
+
+
 class StopsAtPlan(Exception):
     """The job was asked only for its plan, which has been shown."""
 
 
 class Job:
-    def __init__(self, config: dict[str, Any], folder: RunFolder, show_plan: "ShowPlan" = lambda _: None) -> None:
+    def __init__(self, config: dict[str, Any], folder: RunFolder, show_plan: ShowPlan = lambda _: None) -> None:
         self.config = config
         self.folder = folder
         self.show_plan = show_plan
@@ -74,7 +78,7 @@ class Job:
         if "plan" in self.folder.info:
             self.keep_plan(self.folder.info["plan"])
 
-    def check(self, parts: "Parts") -> None:
+    def check(self, parts: Parts) -> None:
         """Refuse bad options and problems, which are quicker to find than a model is to load."""
         for analysis, options in parts.items():
             analysis.options(**options)
@@ -82,18 +86,6 @@ class Job:
             _ = self.items
         elif self.given.depths != "auto":
             self.task.problems(self.given.depths, self.given.n or 1, self.given.seed)
-
-    def plan(self, parts: "Parts", modes: Sequence[str] | None = None) -> None:
-        """Run the pilot and show the plan. `modes` are taken if the user has given none."""
-        from .planning import make_plan  # it imports torch
-
-        is_new = "problems" not in self.folder.info
-        self.show_plan(make_plan(self, parts, modes))
-        if self.given.plan:
-            if is_new:  # nothing has been asked of them, so the user is still free to choose others
-                self.folder.info.pop("plan", None)
-                self.folder.info.pop("problems")
-            raise StopsAtPlan
 
     @property
     def options(self) -> dict[str, Any]:

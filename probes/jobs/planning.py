@@ -1,15 +1,14 @@
 """Plan a job before its long work: settle its problems, list its stages, and estimate their time."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from probes import Reader, replay
 from probes.analysis.common import grouped, require_gold
-from probes.analysis.planning import Needs, Pilot, Stage, reasoning_mode
-from probes.analysis.registry import Analysis
+from probes.analysis.planning import JobPlan, Needs, Pilot, Stage, reasoning_mode
 from probes.analysis.words import listed
 from probes.engine.model.model import Model
 from probes.methods import token_logprob
@@ -17,11 +16,8 @@ from probes.modes.asker import Asker
 from probes.modes.asking import Asking
 from probes.records import Problem, Trace, seeded
 
-from .job import Job
+from .job import Job, Parts, StopsAtPlan
 from .sizing import PILOT_N, TaskPilot, choose_problems, summed_up
-
-Parts = Mapping[Analysis, dict[str, Any]]
-"""The analyses of a job, each with its options."""
 
 _TIMED_TOKENS = 256
 _TIMED_ROWS = 32
@@ -29,19 +25,19 @@ _WRITING_OVERHEAD = 1.5
 """A step also attends to its KV cache, and a batch is not full to its end."""
 
 
-class Plan(NamedTuple):
-    pilot: Pilot
-    stages: list[Stage]
-    seconds: list[float]
-    """Each stage's, on this machine. What a server writes is not counted."""
-    on_server: bool
+def plan_job(job: Job, parts: Parts, modes: Sequence[str] | None = None) -> None:
+    """Run the pilot and show the plan. What is chosen is kept in the run folder, and is never chosen again. `modes` are
+    taken if the user has given none."""
+    is_new = "problems" not in job.folder.info
+    job.show_plan(_plan(job, parts, modes))
+    if job.given.plan:
+        if is_new:  # nothing has been asked of them, so the user is still free to choose others
+            job.folder.info.pop("plan", None)
+            job.folder.info.pop("problems")
+        raise StopsAtPlan
 
 
-ShowPlan = Callable[[Plan], None]
-
-
-def make_plan(job: Job, parts: Parts, modes: Sequence[str] | None = None) -> Plan:
-    """What is chosen here is kept in the run folder, and is never chosen again. `modes` are for a job that has none."""
+def _plan(job: Job, parts: Parts, modes: Sequence[str] | None) -> JobPlan:
     plans = [analysis.stage("plan") for analysis in parts]
     first, *_ = parts
 
@@ -63,7 +59,7 @@ def make_plan(job: Job, parts: Parts, modes: Sequence[str] | None = None) -> Pla
     to_read, to_write = _seconds_a_token(job.model, asker.prompt(asked[0], asker.problems[0]).trace)
     on_server = bool(job.model.server)
     seconds = [stage.read * to_read + (0 if on_server else stage.written * to_write) for stage in stages]
-    return Plan(pilot, stages, seconds, on_server)
+    return JobPlan(pilot, stages, seconds, on_server)
 
 
 def _needs(plans: list[ModuleType]) -> Needs:

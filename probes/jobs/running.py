@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from probes.analysis.registry import Analysis
 from probes.records import AwaitsMerge, ProbesError, Result, digest
@@ -16,11 +16,8 @@ from probes.runs.folder import RunFolder
 from probes.runs.migration import naming_settings
 from probes.runs.run import Run, load_run
 
-from .job import Job, StopsAtPlan
+from .job import Job, ShowPlan, StopsAtPlan
 from .schema import makes_its_model
-
-if TYPE_CHECKING:
-    from .planning import ShowPlan
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +37,7 @@ def default_out(config: dict[str, Any]) -> Path:
 
 
 def carry_out(
-    folder: RunFolder, show: Show = lambda _: None, shards: Iterable[Path] = (), show_plan: "ShowPlan" = lambda _: None
+    folder: RunFolder, show: Show = lambda _: None, shards: Iterable[Path] = (), show_plan: ShowPlan = lambda _: None
 ) -> Run:
     """The run of the folder's config. Each result goes to `show` as it comes, and the work of any `shards` becomes the
     folder's own. A shard's run is left incomplete, and so is one that stops at its plan."""
@@ -86,8 +83,10 @@ def _results(job: Job, experiment: Any) -> Iterable[Result]:
     if not _has_plan(job, experiment):
         return [job.analyze(experiment, **job.options)]
     job.check({experiment: job.options})
+    from .planning import plan_job  # it imports torch
+
     with job.model.sharing():
-        job.plan({experiment: job.options})
+        plan_job(job, {experiment: job.options})
         return [job.analyze(experiment, **job.options)]
 
 

@@ -84,7 +84,14 @@ def test_the_pilot_s_cap_grows_until_most_traces_end(act, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     ("right", "tokens", "expected"),
-    [(0, 10, (0, 0)), (12, 10, (28, 32)), (6, 10, (96, 96)), (6, 5000, (56, 72)), (11, 5000, (180, 256))],
+    [
+        (0, 10, (0, 0)),
+        (12, 10, (28, 32)),
+        (6, 10, (96, 96)),
+        (9, 10, (112, 112)),
+        (6, 5000, (56, 72)),
+        (11, 5000, (180, 256)),
+    ],
 )
 def test_how_many_traces_are_needed(right, tokens, expected):
     """Long traces get only what the answers must have, and a model that never errs is not asked until it does."""

@@ -8,6 +8,8 @@ from probes.analysis.registry import Analysis
 from probes.records import settings
 from probes.text.steps import Unit
 
+MODES = ("think", "direct")
+
 
 @settings
 class EntropyOptions:

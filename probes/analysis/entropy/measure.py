@@ -36,8 +36,7 @@ from probes.records.trace import THOUGHT
 from probes.text.spelling import answer_key
 from probes.text.steps import DELIMITERS, Unit
 
-from . import EntropyOptions
-from .plan import MODES
+from . import MODES, EntropyOptions
 
 _ALTERNATIVES = 5
 _MEASURES = ("entropy", "logprob", "p_delimiter")

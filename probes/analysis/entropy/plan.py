@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from probes.analysis.planning import Needs, Pilot, Stage, reasoning_mode
 from probes.modes.asker import Asker
 
-from . import EntropyOptions
+from . import MODES, EntropyOptions
 from .conclude_warning import FEWEST_OF_EACH
 
-MODES = ("think", "direct")
 NEEDS = Needs(right=FEWEST_OF_EACH, wrong=FEWEST_OF_EACH, of_each=48)
 """On 48 of each, an AUROC's interval is too narrow to hold both 0.5 and 0.75, so there is always a verdict."""
 

@@ -19,7 +19,7 @@ from .effects import Setup, Variant
 from .measure_effects import ScoredTrace, Selection, can_be_measured, measure_mode, scored_trace
 from .needed import ENOUGH_VALUES, FEWEST_TRACES, MOST_TRACES, SCREENED_TRACES, needed_table
 
-SCREEN_REACH = 512
+SCREEN_REACH = 256
 """Output tokens. A backward pass holds every activation on its way, so it stops short in a long trace."""
 
 
