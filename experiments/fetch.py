@@ -69,6 +69,7 @@ def fetch(arguments: list[str]) -> int:
         f"or {total / 1e11 / 3600:.2g} hours at 100 GFLOP/s (two CPU cores), if traces are as long as the "
         f"worked solutions, and a thought has {_USUAL_THOUGHT:,} tokens."
     )
+    say("A pilot may choose more problems, and depth and heads add chains of their own. plan=true counts those too.")
     return 0
 
 

@@ -27,12 +27,11 @@ def python(code, **options):
 def test_the_study_on_a_real_model(probes, unrendered):
     printed = probes("model=smollm2-135m", "depths=[1,2]", "n=5", "asking.examples=2", "out=run")
     run = load_run("run")
-    assert re.findall(r"^(Depth|Heads|Layers|Entropy)$", printed, re.MULTILINE) == [
-        "Depth",
-        "Heads",
-        "Layers",
-        "Entropy",
-    ]
+    assert list(run.results) == ["depth", "heads", "layers", "entropy"]
+    for result in run.results.values():
+        text = result.summary["answer"]["text"]
+        assert printed.index("Plan:") < printed.index(text)
+        assert len(re.findall(r"\.(?: |$)", text)) <= 2
     assert printed.count("Asking think") - printed.count("left") <= 1 == printed.count("Asking think: 10 in")
     assert (run.complete, run.info["format"], run.info["model"]["dtype"]) == (True, 3, "float32")
     assert (len(run.tables["heads"]), run.tables["layers"]["layer"].nunique()) == (270, 30)

@@ -98,8 +98,8 @@ def test_the_terminal_ends_with_the_page_s_summary_and_each_remedy_runs(probes, 
     (capped,) = [warning for warning in summary.warnings if "in think were cut off" in warning.text]
     probes(*shlex.split(capped.remedy)[1:])
     assert max(len(trace.output_ids) for trace in load_run("my run").traces if trace.mode == "think") > 5
-    (few,) = [warning for warning in summary_of(load_run("my run")).warnings if "only 4 problems" in warning.text]
-    assert "There are only" not in probes(*shlex.split(few.remedy)[1:])
+    (open_answer,) = summary_of(load_run("my run")).answers
+    assert "my run grows" in probes(*shlex.split(open_answer.command)[1:])
 
 
 def test_a_layer_is_safe_or_needs_care_only_by_its_whole_interval():
