@@ -28,7 +28,10 @@ from .report_curves import (
 )
 
 QUESTION = "Where does one pass give out, and why?"
-TABLES = [Headline("depth", "Accuracy by depth", "mode depth n accuracy unparsed cut_off accuracy_bound tokens")]
+TABLES = [
+    Headline("one_pass", "One-pass accuracy on chains", "depth n accuracy"),
+    Headline("depth", "Accuracy by depth", "mode depth n accuracy unparsed cut_off accuracy_bound tokens"),
+]
 METHODS = {
     "depth": "Chance is the score of the best constant answer. A mode's limit is the depth at which its accuracy, "
     "made non-increasing and interpolated, falls through halfway from chance to 100%.",
