@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from probes.analysis.planning import JobPlan
+from probes.analysis.words import provenance
 from probes.records import Result
 from probes.runs.run import Run
 
@@ -59,6 +60,8 @@ def show_summary(run: Run, report: Path) -> None:
 
     summary = summary_of(run)
     _out.print(f"\nSummary: {summary.setting}", style="bold")
+    for sentence in _provenance(run):
+        _out.print(sentence)
     for answer in summary.answers:
         _out.print(f"- {answer.question} {answer.sentence}")
         if answer.command:
@@ -68,6 +71,15 @@ def show_summary(run: Run, report: Path) -> None:
         if warning.remedy:
             _out.print(f"    {warning.remedy}")
     _out.print(f"\nReport: {report}")
+
+
+def _provenance(run: Run) -> list[str]:
+    """Who wrote the traces, for the results whose findings were not shown."""
+    sentences: list[str] = []
+    for name, recorded in run.info["readings"].items():
+        if "answer" in run.summary[name]:
+            sentences += provenance(recorded["facts"], {})
+    return list(dict.fromkeys(sentences))
 
 
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

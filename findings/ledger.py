@@ -225,7 +225,7 @@ CLAIMS = [
     Claim(
         "One-pass accuracy falls off a cliff with depth, while thinking holds",
         "the same problems in both modes, and shallow twins of the same length",
-        ("depth", "one-pass"),
+        ("depth", "study"),
         cliff,
     ),
     Claim(

@@ -14,7 +14,7 @@ _SCALING = "experiment=scaling scaling.seeds=2"
 
 RUNS = {
     "depth": f"{_DEPTH} n=100",
-    "one-pass": "experiment=depth modes=[direct] depth.controls=false experiment.n=1",
+    "study": "",
     "wordings": "experiment=depth depth.routing=false depths=[1,2,4] n=24",
     "distractor": f"{_DEPTH} depth.routing=false task.distractors=1 depths=[1,2,3] n=24",
     "filler": f"{_DEPTH} modes=[direct,filler] depths=[2,3] n=100",

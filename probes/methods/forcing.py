@@ -29,7 +29,7 @@ from probes.modes.prompts import ANSWER_CAP
 from probes.records import ProbesError, Store, Trace, digest
 from probes.records.trace import REPLY, THOUGHT
 from probes.text.grading import grade, grade_first
-from probes.text.spelling import answer_key
+from probes.text.spelling import answer_key, is_expression
 from probes.text.steps import Unit, cut_into_steps
 from probes.text.thinking import TAGS
 
@@ -220,7 +220,7 @@ class SettlingSearch:
     def _next_wave(self, written: Mapping[int, str]) -> dict[int, Ending]:
         for steps in written.keys() - self.forced.keys():
             answer = _read(self.asker, self.trace, written[steps])
-            agrees = answer_key(answer) == answer_key(self.trace.answer)
+            agrees = _is_final(answer, self.trace)
             self.forced[steps] = ForcedAnswer(steps, self.ends[steps], written[steps], answer, agrees)
         _, wanted = self._state()
         return {steps: self._ending(self.ends[steps]) for steps in wanted}
@@ -236,6 +236,15 @@ class SettlingSearch:
         stop = "}" if answers_in_box(self.asker, trace) else "\n"
         draft = self.asker.model.vocabulary.continuation(lead, stated + stop)[:-1]
         return Ending(kept, lead, replace(_answer_turn(self.asker, trace), draft=draft))
+
+
+def _is_final(answer: str | None, trace: Trace) -> bool:
+    """Expressions that are equal as maths are one answer, however they are written."""
+    if answer_key(answer) == answer_key(trace.answer):
+        return True
+    if not (answer and trace.answer and is_expression(answer)):
+        return False
+    return bool(grade(f"{_BOX}{answer}}}", trace.answer).correct)
 
 
 def _search(steps: int, agrees: Mapping[int, bool]) -> tuple[int | None, list[int]]:

@@ -31,7 +31,7 @@ def check_growth(run: Run, changed: dict[str, tuple[Any, Any]]) -> None:
 def can_grow_by(run: Run, keys: Collection[str]) -> bool:
     """Whether the run, given more of each of these settings, would do only what it lacks."""
     is_fixed = {"train", "scaling", "capture"} & set(run.config)
-    return not is_fixed and set(keys) <= {"n", "asking.max_tokens", *_SIZE_KEYS}
+    return not is_fixed and set(keys) <= {"modes", "asking.max_tokens", *_PROBLEM_KEYS, *_SIZE_KEYS}
 
 
 def _adds(run: Run, key: str, old: Any, new: Any) -> bool:

@@ -117,7 +117,7 @@ def test_a_study_s_readings_stay_until_all_the_new_ones_are_whole(probes, lookup
     with releases.another():
         with monkeypatch.context() as patched:
             patched.setattr(layers.ANALYSIS.stage("conclude"), "conclude", interrupt)
-            assert "Heads" in probes(*command, code=130)
+            assert "Editing layers" in probes(*command, code=130)
         assert files_of("run") == before
 
         # It is killed among the moves that put the new files in place.

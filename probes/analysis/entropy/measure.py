@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice, product
 from typing import Any
@@ -18,7 +19,7 @@ from torch import Tensor
 
 from probes import Reader
 from probes.analysis.common import identity, replayed_tokens, spread, working_part
-from probes.analysis.replays import Arrays, ReadRequest, read
+from probes.analysis.replays import Arrays, ReadRequest, read, settling_request
 from probes.analysis.tidy import stacked
 from probes.methods import Layout, Logits, Sampling, Vocabulary, Where, locate_numbers, token_logprob
 from probes.methods.forcing import (
@@ -26,12 +27,11 @@ from probes.methods.forcing import (
     answers_in_box,
     has_room,
     score_answers,
-    search_settling,
     step_ends,
     write_answers,
 )
 from probes.modes.asker import Asker
-from probes.records import ProbesError, Readings, Trace
+from probes.records import AwaitsMerge, ProbesError, Readings, Trace
 from probes.records.trace import THOUGHT
 from probes.text.spelling import answer_key
 from probes.text.steps import DELIMITERS, Unit
@@ -58,8 +58,22 @@ def _ask(asker: Asker, modes: Sequence[str] | None) -> dict[str, list[Trace]]:
 
 
 def requests(asker: Asker, modes: Sequence[str] | None, options: EntropyOptions) -> list[ReadRequest]:
-    """The readers of tokens, for a replay that other analyses share."""
-    return [token_request(asker, trace, options.unit) for trace in chain(*_ask(asker, modes).values())]
+    """The readers of tokens and the searches for settling, for a replay that other analyses share."""
+    traces = _ask(asker, modes)
+    main, *_ = traces
+    found = [token_request(asker, trace, options.unit) for trace in chain(*traces.values())]
+    if options.settles and not asker.mode(main).one_pass:
+        with suppress(AwaitsMerge):  # a shard still reads its tokens
+            found += [request for request, _ in _searches(asker, traces[main], options)]
+    return found
+
+
+def _to_force(asker: Asker, traces: list[Trace], options: EntropyOptions) -> list[Trace]:
+    usable = [trace for trace in traces if has_room(asker.model, trace)]
+    if not options.forced_n:
+        return usable
+    asker.store.pool()  # they are chosen among all the problems
+    return spread([trace for trace in usable if not trace.cut_off], options.forced_n)
 
 
 def measure(asker: Asker, modes: Sequence[str] | None, options: EntropyOptions) -> Readings:
@@ -70,15 +84,12 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: EntropyOptions) 
     part = working_part(traces[main])
     settles = options.settles and main not in one_pass
 
+    read(asker, "Reading entropy", requests(asker, modes, options))
     tables = {"tokens": read_tokens(asker, list(chain(*traces.values())), options.unit)}
-    usable = [trace for trace in traces[main] if has_room(asker.model, trace)]
-    if options.forced_n:
-        asker.store.pool()  # they are chosen among all the problems
-        usable = spread([trace for trace in usable if not trace.cut_off], options.forced_n)
     if options.controls and main not in one_pass:
-        tables["forced"] = _force_along(asker, usable, options.unit, part)
+        tables["forced"] = _force_along(asker, _to_force(asker, traces[main], options), options.unit, part)
     if settles:
-        tables["settling"], tables["settling_answers"] = _settling(asker, usable, options.unit, part)
+        tables["settling"], tables["settling_answers"] = _settling(asker, traces[main], options)
     facts = {"modes": list(traces), "one_pass": one_pass, "unit": options.unit, "settles": settles}
     return Readings(tables, facts | {"model": asker.model.name})
 
@@ -209,27 +220,25 @@ def _candidates(asker: Asker, trace: Trace) -> list[str]:
     return [trace.gold or "?", trace.text[start:end] or "?", *trace.problem.choices]
 
 
-def _settling(asker: Asker, traces: list[Trace], unit: Unit, part: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each trace that finished its steps and gave an answer, in which what never settles is NaN. And a row
-    for each answer that was forced on the way."""
-    ends = {trace.id: _ends(asker, trace, unit, part) for trace in traces}
-    answered = [trace for trace in traces if len(ends[trace.id]) > 1 and trace.answer]
+def _searches(asker: Asker, traces: list[Trace], options: EntropyOptions) -> list[tuple[ReadRequest, list[int]]]:
+    """For each trace that finished its steps and gave an answer: the search for where it settles, and its step ends."""
+    part = working_part(traces)
+    searches = []
+    for trace in _to_force(asker, traces, options):
+        ends = _ends(asker, trace, options.unit, part)
+        if len(ends) > 1 and trace.answer:
+            searches.append((settling_request(asker, trace, ends), ends))
+    return searches
 
-    def work(some: list[Trace]) -> list[dict[str, Any]]:
-        found = search_settling(asker.model, some, [ends[trace.id] for trace in some], asking=asker.asking)
-        return [{"steps": one.steps, "forced": [forced._asdict() for forced in one.forced]} for one in found]
 
-    saved = asker.each(
-        "Finding where answers settle",
-        answered,
-        key=lambda trace: (identity(trace), ends[trace.id], asker.wording(trace).close),
-        work=work,
-        tokens=lambda trace: ends[trace.id][-1],
-    )
+def _settling(asker: Asker, traces: list[Trace], options: EntropyOptions) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each search, in which what never settles is NaN. And a row for each answer that was forced."""
+    searches = _searches(asker, traces, options)
+    saved = read(asker, "Finding where answers settle", [request for request, _ in searches])
     rows = []
     forced = []
-    for trace, settled in zip(answered, saved, strict=True):
-        own = ends[trace.id]
+    for (request, own), settled in zip(searches, saved, strict=True):
+        trace = request.trace
         steps = settled["steps"]
         row: dict[str, Any] = {"mode": trace.mode, "id": trace.id, "family": trace.problem.owner}
         row |= {"verdict": trace.verdict, "steps": len(own) - 1, "tokens": own[-1]}
