@@ -14,13 +14,16 @@ from probes.runs.concluding import conclude_run
 from probes.runs.run import Run, load_run
 
 from .page import write_page
-from .plan import GSM8K, RUNS, arguments, command
+from .plan import GSM8K, MATH500, RUNS, arguments, command
 from .training import BASE, BASE_MODEL
 
 REFERENCE, WHOLE = Path("outputs/reference"), Path("outputs/findings")
 LEFT_OUT = ("tokens.parquet", "steps.csv", "health_traces.csv")
 """They hold the text of the traces."""
-CREDIT = "The problems in this run are from GSM8K's test split (Cobbe et al. 2021, openai/grade-school-math).\n\n"
+CREDITS = {
+    GSM8K: "GSM8K's test split (Cobbe et al. 2021, openai/grade-school-math)",
+    MATH500: "MATH-500 (Hendrycks et al. 2021, as chosen by Lightman et al. 2023), via rasbt/reasoning-from-scratch",
+}
 
 
 def keep(name: str, run: Path, copy: Path) -> None:
@@ -30,7 +33,7 @@ def keep(name: str, run: Path, copy: Path) -> None:
     config = info["config"]
     for settings, key in ((config, "traces"), (config["task"], "path"), (config["task"], "examples")):
         if settings.get(key):
-            settings[key] = f"GSM8K/{Path(settings[key]).name}"
+            settings[key] = f"{'MATH500' if MATH500 in RUNS[name] else 'GSM8K'}/{Path(settings[key]).name}"
     files = ["summary.json"]
     is_tuning = "train" in config and name != BASE
     if config.get("traces"):
@@ -55,6 +58,15 @@ def keep(name: str, run: Path, copy: Path) -> None:
     (copy / "run.json").write_text(json.dumps(info, indent=1) + "\n", encoding="utf-8")
 
 
+def credit(name: str, folders: dict[str, str]) -> None:
+    """Beside a copy that holds a data set's problems. `folders` has where each set lies, with its licence."""
+    for task, source in CREDITS.items():
+        if task in RUNS[name]:
+            licence = Path(folders[task], "LICENSE").read_text(encoding="utf-8")
+            said = f"The problems in this run are from {source}.\n\n{licence}"
+            (REFERENCE / name / "CREDIT.txt").write_text(said, encoding="utf-8")
+
+
 def kept() -> dict[str, Run]:
     """The copies that today's commands made."""
     runs = {name: load_run(REFERENCE / name) for name in RUNS if (REFERENCE / name / "run.json").exists()}
@@ -64,6 +76,7 @@ def kept() -> dict[str, Run]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gsm8k", help="a folder with the GSM8K files that findings/plan.py names, and LICENSE")
+    parser.add_argument("--math500", help="a folder with MATH-500 as test.json, and LICENSE")
     parser.add_argument("--only", nargs="*", choices=RUNS, default=RUNS, help="make only these runs")
     options = parser.parse_args()
     made = kept()
@@ -71,18 +84,19 @@ def main() -> int:
     if any(BASE_MODEL in RUNS[name] for name in missing) and not Path(BASE_MODEL).exists():
         missing = list(dict.fromkeys([BASE, *missing]))  # its weights are not kept
     failed = []
-    if not options.gsm8k and (needy := [name for name in missing if "{gsm8k}" in RUNS[name]]):
-        parser.error(f"{needy[0]} needs --gsm8k FOLDER.")
+    for data_set in ("gsm8k", "math500"):
+        needy = [name for name in missing if f"{{{data_set}}}" in RUNS[name]]
+        if needy and not getattr(options, data_set):
+            parser.error(f"{needy[0]} needs --{data_set} FOLDER.")
     for name in missing:
-        if (code := cli.main([*arguments(name, options.gsm8k), f"out={WHOLE / name}"])) == 130:
+        code = cli.main([*arguments(name, options.gsm8k, options.math500), f"out={WHOLE / name}"])
+        if code == 130:
             return code
         if code:
             failed.append(name)
         else:
             keep(name, WHOLE / name, REFERENCE / name)
-            if GSM8K in RUNS[name]:
-                licence = Path(options.gsm8k, "LICENSE").read_text(encoding="utf-8")
-                (REFERENCE / name / "CREDIT.txt").write_text(CREDIT + licence, encoding="utf-8")
+            credit(name, {GSM8K: options.gsm8k, MATH500: options.math500})
     for run in kept().values():
         conclude_run(run.folder, in_place=True)
     write_page(kept(), Path("docs"))

@@ -37,8 +37,8 @@ CHANGED = (
 
 
 def typed(run: Run) -> Any:
-    """The typed result of a run of one analysis."""
-    (result,) = run.results.values()
+    """The typed result of a run's first analysis."""
+    result, *_ = run.results.values()
     analysis = find(result.name)
     assert analysis
     return analysis.typed(result)

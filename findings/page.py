@@ -8,6 +8,7 @@ from pathlib import Path
 from probes.analysis.words import to_settle
 from probes.report.glossary import glossary
 from probes.report.page import figures_of
+from probes.report.summary import answers_of
 from probes.runs.run import Run
 
 from . import ladder
@@ -42,6 +43,7 @@ A run marked † is of format 1, and has no readings to conclude again from. Its
 repeat at depth 1, so n counts some twice. Its intervals of means are a bootstrap's, which is too narrow with under
 about 24 problems. In the claims' tables, its paired gains have Tango's interval like any others.
 """
+_STUDIES = {"study": "The study of SmolLM2-360M", "study-granite": "The study of Granite-3.3-2B, on MATH-500"}
 _DRAWN = ("depth", "scaling", "heads", "layers", "entropy", "budget", "strategies")
 _CAPTIONS = {plot.name: plot.caption for name in _DRAWN for plot in figures_of(name)}
 
@@ -143,6 +145,16 @@ def _cards(runs: dict[str, Run]) -> Iterator[str]:
         )
 
 
+def _studies(runs: dict[str, Run]) -> Iterator[str]:
+    for name, heading in _STUDIES.items():
+        if name in runs:
+            yield f"\n## {heading}\n\n    {command(name)}\n"
+            for result in runs[name].results.values():
+                (takeaway,) = answers_of(result)
+                status = "" if result.summary["answer"]["status"] == "answered" else " (Open.)"
+                yield f"- **{takeaway.question}**{status} {takeaway.sentence}"
+
+
 def _thinking(run: Run) -> Iterator[str]:
     yield "\n## A thinking model\n"
     yield "SmolLM3-3B on GSM8K, sampled as its makers advise. [Thinking models](thinking.md) has the methods.\n"
@@ -172,7 +184,7 @@ def _commands(runs: dict[str, Run]) -> Iterator[str]:
 
 
 def text(runs: dict[str, Run]) -> str:
-    lines = [OPENING, *(f"- {change}" for change in CHANGED), CLOSING, *_ledger(runs)]
+    lines = [OPENING, *(f"- {change}" for change in CHANGED), CLOSING, *_ledger(runs), *_studies(runs)]
     if set(ladder.RUNGS) <= set(runs):
         lines += _ladder(runs)
     if set(CARDS) <= set(runs):

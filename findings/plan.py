@@ -7,6 +7,7 @@ from .cards import CARDS
 from .ladder import RUNGS
 
 GSM8K = "task=gsm8k task.path={gsm8k}/test.jsonl"
+MATH500 = "task=math500 task.path={math500}/test.json"
 SOLUTIONS = "traces={gsm8k}/model-solutions-first-300.jsonl"
 _TRAINING_SPLIT = "task.examples={gsm8k}/train-first-500.jsonl"
 _DEPTH = "experiment=depth depth.wordings=1"
@@ -23,6 +24,7 @@ RUNS = {
     **{name: f"{_DEPTH} {GSM8K} {_TRAINING_SPLIT} {card.settings}" for name, card in CARDS.items()},
     "thinking": f"model=smollm3-3b {GSM8K} modes=[direct,native] n=12",
     "granite": f"model=granite3.3-2b {GSM8K} modes=[direct,native] n=6",
+    "study-granite": f"model=granite3.3-2b model.dtype=bfloat16 {MATH500}",
     "scaling": f"{_SCALING} modes=[direct]",
     "scaling-matched": f"{_SCALING} modes=[direct] scaling.match_parameters=true",
     "scaling-answers": f"{_SCALING} modes=[direct,filler] scaling.supervision=answers",
@@ -42,10 +44,10 @@ RUNS = {
 }
 
 
-def arguments(name: str, gsm8k: str = "GSM8K") -> list[str]:
-    return [word.format(gsm8k=gsm8k) for word in RUNS[name].split()]
+def arguments(name: str, gsm8k: str = "GSM8K", math500: str = "MATH500") -> list[str]:
+    return [word.format(gsm8k=gsm8k, math500=math500) for word in RUNS[name].split()]
 
 
 def command(name: str) -> str:
-    """As it is published, with GSM8K for that data set's folder."""
+    """As it is published, with GSM8K and MATH500 for those data sets' folders."""
     return shlex.join(["probes", *arguments(name)])

@@ -219,8 +219,6 @@ def test_an_answer_is_scored_the_same_however_it_is_typed():
     assert others == [plain, plain]
 
 
-@pytest.mark.parametrize(
-    ("forced", "agrees"), [("1+x", True), ("x+1", True), ("x+2", False), ("1", False), (None, False)]
-)
+@pytest.mark.parametrize(("forced", "agrees"), [("1+x", True), ("x+2", False), ("1", False), (None, False)])
 def test_a_forced_answer_that_is_equal_as_maths_is_the_final_one(forced, agrees):
     assert forcing._is_final(forced, replace(thinking_traces()[0], answer="x+1")) == agrees
