@@ -35,8 +35,9 @@ test-floors:
 check-gpu: .venv/ready
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
-bench: .venv/ready llama
+bench: .venv/ready
 	$(INSTALL) --constraint constraints.txt --requirement benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks.llama_writer
 	$(BIN)/python -m benchmarks $(ARGS)
 
 findings: .venv/ready

@@ -1,7 +1,8 @@
-"""python -m benchmarks [KEY=VALUE ...], with the keys of `Setting`. Prints the table of docs/speed.md."""
+"""python -m benchmarks [KEY=VALUE ...], with the keys of `Setting`. Prints the tables of docs/speed.md."""
 
 import math
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,9 @@ import numpy as np
 from omegaconf import OmegaConf
 
 import probes
-from probes.engine.model.products import uses_onednn
 
-from . import attention, forced, generation, growth, one_pass, rows, skip
-from .measure import Timing, measure, product_rates
+from . import attention, cache, forced, generation, growth, one_pass, rates, skip
+from .measure import Timing, measure, product_rate
 from .setting import Setting, Side, Workload
 
 WORKLOADS = {
@@ -21,11 +21,12 @@ WORKLOADS = {
     "attention": attention.WORKLOAD,
     "worked": generation.WORKED,
     "free": generation.FREE,
-    "one-row": rows.Rows(1).workload(),
-    "16-rows": rows.Rows(16).workload(),
     "forced": forced.WORKLOAD,
 }
-NEED_GSM8K = {"free", "one-row", "16-rows"}
+TARGETS = {"one-pass": 1.5, "attention": 2, "skip": 3, "free": 4}
+"""Our aim for the fastest peer's time over ours."""
+TABLES = {"rates": rates.table, "cache": cache.table}
+NEED_GSM8K = {"free"}
 HEADINGS = ("Workload", "Ours", "Peers", "Same answers")
 
 
@@ -47,17 +48,25 @@ def row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
+def print_table(lines: Iterator[list[str]]) -> None:
+    headings = next(lines)
+    print()
+    row(*headings)
+    row(*["---"] * len(headings))
+    for cells in lines:
+        row(*cells)
+
+
 def compare(name: str, workload: Workload, setting: Setting) -> bool:
-    rates = []
+    machine_rates = []
 
     def timed(side: Side, **how: Any) -> Timing | None:
-        rates.append(product_rates(setting))  # before every side, since one slow moment would flatter our share
+        machine_rates.append(product_rate(setting))  # before every side, since one slow moment would flatter our share
         return measure(side, setting, **how)
 
     ours = timed(workload.ours)
     assert ours
-    alike = timed(workload.ours, onednn=False) if setting.device == "cpu" and uses_onednn() else None
-    shares = {"without oneDNN": agreement(ours.answers, alike.answers)} if alike else {}
+    shares = {}
     fastest = math.inf
     peers = []
     for side in workload.peers:
@@ -68,15 +77,13 @@ def compare(name: str, workload: Workload, setting: Setting) -> bool:
             shares[f"`{side.__name__}`"] = agreement(ours.answers, timing.answers)
             fastest = min(fastest, timing.median)
     differences = [f"{share:.2%} {name}" for name, share in shares.items() if share < 1]
-    usual_rate, best_rate = np.max(rates, axis=0)
 
-    def against(timing: Timing, rate: float) -> str:
-        share = (timing.needed or 0) / timing.median / rate
-        return f"**{fastest / timing.median:.1f}×**<br>{cell(timing)}<br>{share:.0%} of {rate / 1e9:,.0f} GFLOP/s"
-
+    best_rate = max(machine_rates)
+    used = (ours.needed or 0) / ours.median / best_rate
+    target = f" (target {TARGETS[name]:g}×)" if name in TARGETS else ""
     row(
         name,
-        against(ours, best_rate) + (f"<br>Without oneDNN: {against(alike, usual_rate)}" if alike else ""),
+        f"**{fastest / ours.median:.1f}×**{target}<br>{cell(ours)}<br>{used:.0%} of {best_rate / 1e9:,.0f} GFLOP/s",
         "<br>".join(peers),
         "<br>".join(differences) or "yes",
     )
@@ -85,17 +92,23 @@ def compare(name: str, workload: Workload, setting: Setting) -> bool:
 
 def main() -> int:
     setting: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Setting), OmegaConf.from_cli()))
-    names = setting.only or list(WORKLOADS)
-    if unknown := set(names) - {*WORKLOADS, "growth"}:
-        sys.exit(f"There is no workload {min(unknown)!r}. Choose from {', '.join(WORKLOADS)}, growth.")
+    names = setting.only or [*WORKLOADS, *TABLES]
+    if unknown := set(names) - {*WORKLOADS, *TABLES, "growth"}:
+        sys.exit(f"There is no workload {min(unknown)!r}. Choose from {', '.join([*WORKLOADS, *TABLES])}, growth.")
+    if unknown := set(setting.sides or ()) - set(rates.SIDES):
+        sys.exit(f"There is no side {min(unknown)!r}. Choose from {', '.join(rates.SIDES)}.")
     if NEED_GSM8K & set(names):
         try:
             probes.make_problems("gsm8k", path=setting.gsm8k)
         except probes.ProbesError as error:
             sys.exit(f"GSM8K can't be read, so give a copy of its test split as gsm8k=FILE. {error}")
-    row(*HEADINGS)
-    row(*["---"] * len(HEADINGS))
+    if WORKLOADS.keys() & names:
+        row(*HEADINGS)
+        row(*["---"] * len(HEADINGS))
     agreed = [compare(name, WORKLOADS[name], setting) for name in names if name in WORKLOADS]
+    for name in names:
+        if name in TABLES:
+            print_table(TABLES[name](setting))
     if "growth" in names:
         print("\n| Growth | Ours |\n| --- | --- |")
         for name, side in growth.CASES.items():

@@ -1,5 +1,6 @@
 """Greedy generation: worked steps for 32 chains, where the solution is a draft, and 32 GSM8K problems with none."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,11 @@ from jaxtyping import Bool
 from torch import Tensor
 
 import probes
-from probes.engine.generation.sampling import GREEDY
-from probes.engine.remote.protocols import Order
 from probes.modes.basic import answered
 from probes.modes.prompts import Prompt, make_prompt
 from probes.modes.templates import load_mode
 
-from . import llama
+from . import llama_writer
 from .one_pass import Ids, reused
 from .setting import MEDIUM, SMALL, Setting, Work, Workload, operations
 
@@ -89,15 +88,18 @@ class Generation:
         return self._generate(setting, (1,), prompt_lookup_num_tokens=8)
 
     def llama_cpp(self, setting: Setting) -> Work:
-        """It has no stop rule like ours, so it is told how long each reply is. Each slot keeps the examples' cache."""
+        """It has no stop rule like ours, so it is told how long each reply is."""
         model, prompts = setting.ours(self.model), self.prompts(setting)
         traces = probes.ask(model, [prompt.problem for prompt in prompts], asking=self.asking)
-        orders = [Order(trace.prompt_ids, len(trace.output_ids), GREEDY, 0, model.end_ids) for trace in traces]
-        return llama.writing(model, orders, slots=8, context=1024)
+        asked = [trace.prompt_ids for trace in traces]
+        counts = [len(trace.output_ids) for trace in traces]
+        stack = ExitStack()
+        write = stack.enter_context(llama_writer.writing(model, "F32", N, context=sum(map(len, asked)) + sum(counts)))
+        return Work(lambda _: write(asked, counts), close=stack.close, is_served=True)
 
     def workload(self) -> Workload:
-        servers = [self.llama_cpp] if llama.SERVER.exists() else []
-        return Workload(self.ours, [self.tuned, *servers, self.prompt_lookup])
+        compiled = [self.llama_cpp] if llama_writer.PROGRAM.exists() else []
+        return Workload(self.ours, [self.tuned, *compiled, self.prompt_lookup])
 
 
 WORKED = Generation(MEDIUM, "arithmetic", probes.Asking(max_tokens=MOST)).workload()

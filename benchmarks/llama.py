@@ -1,14 +1,13 @@
-"""llama.cpp's server on loopback, holding one of our models. The tests use it too."""
+"""Our models as llama.cpp reads them, and its server on loopback for the tests."""
 
 import json
 import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,14 @@ import gguf
 import torch
 import urllib3
 
+from probes.engine.model.compact import values_of
 from probes.engine.model.model import Model
-from probes.engine.remote.protocols import Order
-from probes.engine.remote.server import Server
-
-from .setting import Work
 
 SERVER = Path(os.environ.get("LLAMA_SERVER") or Path(sys.prefix, "llama/bin/llama-server"))
-"""`make llama` installs conda-forge's build, which uses no AVX. For a fair race, name one built for the machine."""
+"""`make llama` installs conda-forge's build, which uses no AVX."""
 
 
-def write_gguf(model: Model, path: Path, quantised: Any = None) -> None:
+def write_gguf(model: Model, path: Path, quantised: Any = None, embeddings_too: bool = False) -> None:
     """A Llama-shaped model with SmolLM2's tokenizer."""
     config = model.config
     tokenizer = model.vocabulary.tokenizer
@@ -52,11 +48,12 @@ def write_gguf(model: Model, path: Path, quantised: Any = None) -> None:
     writer.add_add_bos_token(False)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.hf.named_parameters():
-        weight = weight.detach()
+    for name, weight in model.network.named_parameters():
+        weight = values_of(weight)
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, and transformers halves
             weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        kind = quantised if quantised and weight.ndim == 2 and "embed" not in name else gguf.GGMLQuantizationType.F32
+        is_converted = quantised and weight.ndim == 2 and (embeddings_too or "embed" not in name)
+        kind = quantised if is_converted else gguf.GGMLQuantizationType.F32
         data = gguf.quants.quantize(weight.to(torch.float32).numpy(), kind)
         writer.add_tensor(str(names.get_name(name, try_suffixes=(".weight",))), data, raw_dtype=kind)
     writer.write_header_to_file()
@@ -96,19 +93,6 @@ def serving(
         finally:
             process.kill()
             weights.unlink()
-
-
-def writing(model: Model, orders: list[Order], slots: int, context: int) -> Work:
-    """The side of a workload on which the server is sent all these orders at once."""
-    stack = ExitStack()
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    server = Server(stack.enter_context(serving(model, folder, slots, context, torch.get_num_threads())), model.name)
-
-    def run(_: None) -> list[tuple[int, ...]]:
-        under_way = [server.submit(order) for order in orders]
-        return [tuple(future.result()) for future in under_way]
-
-    return Work(run, close=stack.close, is_served=True)
 
 
 def _wait_until_ready(process: subprocess.Popen, url: str) -> None:

@@ -80,8 +80,7 @@ def _within(seconds: float, work: Callable[[], Any], device: str) -> tuple[float
 
 
 @torch.no_grad()
-def _repeat(side: Side, setting: Setting, onednn: bool, most: float) -> Timing | None:
-    torch.backends.mkldnn.enabled = onednn  # type: ignore[assignment]
+def _repeat(side: Side, setting: Setting, most: float) -> Timing | None:
     work = side(setting)
     try:
         return _at_best_batch(work, setting, most)
@@ -107,19 +106,22 @@ def _at_best_batch(work: Work, setting: Setting, most: float) -> Timing | None:
     return Timing(list(seconds), memory, answers[0], batch, work.needed and work.needed(answers[0]))
 
 
-def measure(side: Side, setting: Setting, onednn: bool = True, most: float = math.inf) -> Timing | None:
+def measure(side: Side, setting: Setting, most: float = math.inf) -> Timing | None:
     """None if no run ends within `most` seconds."""
+    return in_own_process(_repeat, side, setting, most)
+
+
+def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_repeat, side, setting, onednn, most).result()
+        return process.submit(function, *arguments).result()
 
 
-def product_rates(setting: Setting) -> tuple[float, float]:
-    """The machine's best rate on large square matrix products, in operations a second: by torch's usual kernel, and
-    by the faster of that and ours."""
+def product_rate(setting: Setting) -> float:
+    """The machine's best rate on large square matrix products, in operations a second, by the faster of torch's two
+    kernels."""
     size = 2048 if setting.device == "cpu" else 8192
     square = torch.randn(size, size, device=setting.device, dtype=getattr(torch, setting.dtype))
-    usual, ours = (
-        2 * size**3 / min(once(partial(kernel, square, square), setting.device)[0] for _ in range(6))
-        for kernel in (partial(torch.mm, out=torch.empty_like(square)), product)
-    )
-    return usual, max(usual, ours)
+    seconds = []
+    for kernel in (partial(torch.mm, out=torch.empty_like(square)), product):
+        seconds += [once(partial(kernel, square, square), setting.device)[0] for _ in range(3)]
+    return 2 * size**3 / min(seconds)

@@ -14,7 +14,7 @@ from probes.engine.model.model import Model
 from probes.engine.model.vocabulary import Vocabulary
 from probes.training.scratch import small_tokenizer
 
-SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
+SMALL, MEDIUM, REAL_SIZE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 SHAPES: dict[str, dict[str, Any]] = {
     "8b": {"intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256},
     "tiny": {
@@ -37,7 +37,9 @@ def word_tokenizer() -> Any:
 @dataclass
 class Setting:
     only: list[str] | None = None
-    """Workloads by name, or `growth`."""
+    """Workloads by name, or the tables `rates`, `cache` and `growth`."""
+    sides: list[str] | None = None
+    """Of `rates`, if not all."""
     repeats: int = 3
     patience: float = 1.25
     """A peer's run is given up once it has taken this many times as long as the fastest peer's so far."""
@@ -66,8 +68,12 @@ class Setting:
             config = LlamaConfig(max_position_embeddings=65536, **SHAPES[self.model])
             return AutoModelForCausalLM.from_config(config, **how).eval()
 
-    def ours(self, usual: str = SMALL) -> Model:
-        model = probes.load_model(self.hf(usual), tokenizer=self.vocabulary(usual).tokenizer)
+    def ours(self, usual: str = SMALL, is_compact: bool = True) -> Model:
+        """A model that is handed over in memory keeps its weights as they are, and so they are not compact."""
+        if is_compact and self.model not in SHAPES:
+            model = probes.load_model(self.name(usual), device=self.device, dtype=getattr(torch, self.dtype))
+        else:
+            model = probes.load_model(self.hf(usual), tokenizer=self.vocabulary(usual).tokenizer)
         _ = model.fingerprint  # as an experiment does when it loads a model
         return model
 
