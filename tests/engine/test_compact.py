@@ -10,8 +10,10 @@ from transformers import AutoModelForCausalLM
 
 from probes.engine.cpu.kernel import Processor, processor
 from probes.engine.cpu.panels import Panels
+from probes.engine.hooks.readers import Reader
 from probes.engine.load import load_model
 from probes.engine.model.compact import CompactWeight, bytes_held
+from probes.engine.runtime.replay import attribute
 
 pytestmark = pytest.mark.skipif(not processor(), reason="the kernels don't run on this processor")
 TARGETS = [processor(), Processor(lanes=8)]
@@ -97,6 +99,15 @@ def test_gradients_pass_through_frozen_weights_twice(model, plain):
         (first,) = torch.autograd.grad(hf(inputs_embeds=x).logits.square().mean(), x, create_graph=True)
         found.append((first, *torch.autograd.grad(first.norm(), x)))
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
+    assert is_compact(model)
+
+
+def test_attribution_gives_the_same_and_widens_nothing(model, plain):
+    metric = Reader("logits", lambda logits, _: logits[:, 7], positions="predicting")
+    found = []
+    for one in (model, load_model(plain, tokenizer=tiny.tokenizer())):
+        found.append(attribute(one, tiny.traces(3), metric, "resid_pre", lambda x, gradient, _: (x * gradient).sum(-1)))
+    torch.testing.assert_close(*found, atol=2e-3, rtol=1e-3)
     assert is_compact(model)
 
 
