@@ -32,7 +32,11 @@ def answer_of(found: Needed, n_layers: int) -> Answer:
     """The blocks that are needed, or that none is, or what is missing."""
     ruin = f"; without {_layers(found.ruinous)} it can't even copy" if found.ruinous else ""
     if found.verdict == "some":
-        needs = f"Of its {n_layers} layers, the model needs {_layers(found.layers)} {in_mode(found.mode)}"
+        skipped = len(found.needed_table)
+        among = f"its {n_layers} layers"
+        if skipped < n_layers:
+            among = f"the {skipped} layers that a screen of all {n_layers} picked"
+        needs = f"Of {among}, the model needs {_layers(found.layers)} {in_mode(found.mode)}"
         return Answer(f"{needs}{ruin}. {_cost(found)}.", "answered", found.layers)
     if found.verdict == "none":
         return Answer(
