@@ -15,7 +15,7 @@ _SCALING = "experiment=scaling scaling.seeds=2"
 
 RUNS = {
     "depth": f"{_DEPTH} n=100",
-    "study": "",
+    "study": "seed=1",
     "wordings": "experiment=depth depth.routing=false depths=[1,2,4] n=24",
     "distractor": f"{_DEPTH} depth.routing=false task.distractors=1 depths=[1,2,3] n=24",
     "filler": f"{_DEPTH} modes=[direct,filler] depths=[2,3] n=100",
@@ -24,7 +24,7 @@ RUNS = {
     **{name: f"{_DEPTH} {GSM8K} {_TRAINING_SPLIT} {card.settings}" for name, card in CARDS.items()},
     "thinking": f"model=smollm3-3b {GSM8K} modes=[direct,native] n=12",
     "granite": f"model=granite3.3-2b {GSM8K} modes=[direct,native] n=6",
-    "study-granite": f"model=granite3.3-2b model.dtype=bfloat16 {MATH500}",
+    "study-granite": f"model=granite3.3-2b model.dtype=bfloat16 model.memory_gb=15 {MATH500}",
     "scaling": f"{_SCALING} modes=[direct]",
     "scaling-matched": f"{_SCALING} modes=[direct] scaling.match_parameters=true",
     "scaling-answers": f"{_SCALING} modes=[direct,filler] scaling.supervision=answers",

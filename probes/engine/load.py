@@ -229,7 +229,8 @@ def _batch_memory(hf: Any) -> float:
     if _home(hf).type == "cuda":
         return torch.cuda.mem_get_info(_home(hf))[0] / 2
     held = bytes_held(hf)
-    in_all = 1.5 * hf.get_memory_footprint()  # so what compact weights save goes to the batch
+    # Half as much again as the weights would take in float32, so that what 16 bits save goes to the batch.
+    in_all = 1.5 * 4 * hf.num_parameters()
     return max(2 * 2**30, min(in_all - held, (psutil.virtual_memory().total - held) / 2))
 
 

@@ -31,8 +31,8 @@ _WIDER = 4
 _HEADROOM = 512
 """Tokens that a growing row is sure of room for. Planning for its whole cap would leave one row in a batch."""
 _ENOUGH_ON_A_CPU = 24
-"""Rows that keep a CPU's arithmetic busy. There a row that must make way costs as much to read again as it did to
-write, so more are taken on only if they have room up to their caps."""
+"""Rows that keep a CPU's arithmetic busy in float32. In 16 bits it takes twice as many. A row that must make way costs
+as much to read again as it did to write, so more are taken on only if they have room up to their caps."""
 _WORTH_COPYING = 1024
 """Tokens in all the rows' copies of a prefix, up to which reading them costs less than attending twice."""
 _WIDTHS_A_TOKEN = 16
@@ -211,7 +211,8 @@ def _planned(so_far: int, cap: int) -> int:
 def _rows_that_fit(model: Model, planned_bytes: int, bytes_at_cap: int) -> int:
     count = model.rows_bytes // planned_bytes
     if model.device.type == "cpu":
-        count = min(count, max(_ENOUGH_ON_A_CPU, model.rows_bytes // bytes_at_cap))
+        enough = _ENOUGH_ON_A_CPU * 4 // model.dtype.itemsize
+        count = min(count, max(enough, model.rows_bytes // bytes_at_cap))
     return max(1, int(count))
 
 
