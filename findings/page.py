@@ -43,7 +43,6 @@ A run marked † is of format 1, and has no readings to conclude again from. Its
 repeat at depth 1, so n counts some twice. Its intervals of means are a bootstrap's, which is too narrow with under
 about 24 problems. In the claims' tables, its paired gains have Tango's interval like any others.
 """
-_STUDIES = {"study": "The study of SmolLM2-360M", "study-granite": "The study of Granite-3.3-2B, on MATH-500"}
 _DRAWN = ("depth", "scaling", "heads", "layers", "entropy", "budget", "strategies")
 _CAPTIONS = {plot.name: plot.caption for name in _DRAWN for plot in figures_of(name)}
 
@@ -145,14 +144,11 @@ def _cards(runs: dict[str, Run]) -> Iterator[str]:
         )
 
 
-def _studies(runs: dict[str, Run]) -> Iterator[str]:
-    for name, heading in _STUDIES.items():
-        if name in runs:
-            yield f"\n## {heading}\n\n    {command(name)}\n"
-            for result in runs[name].results.values():
-                (takeaway,) = answers_of(result)
-                status = "" if result.summary["answer"]["status"] == "answered" else " (Open.)"
-                yield f"- **{takeaway.question}**{status} {takeaway.sentence}"
+def _study(run: Run) -> Iterator[str]:
+    yield "\n## The default study\n\nThese are the answers of `make run`.\n"
+    for result in run.results.values():
+        (takeaway,) = answers_of(result)
+        yield f"- **{takeaway.question}** {takeaway.sentence}"
 
 
 def _thinking(run: Run) -> Iterator[str]:
@@ -184,7 +180,9 @@ def _commands(runs: dict[str, Run]) -> Iterator[str]:
 
 
 def text(runs: dict[str, Run]) -> str:
-    lines = [OPENING, *(f"- {change}" for change in CHANGED), CLOSING, *_ledger(runs), *_studies(runs)]
+    lines = [OPENING, *(f"- {change}" for change in CHANGED), CLOSING, *_ledger(runs)]
+    if "study" in runs:
+        lines += _study(runs["study"])
     if set(ladder.RUNGS) <= set(runs):
         lines += _ladder(runs)
     if set(CARDS) <= set(runs):

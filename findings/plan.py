@@ -11,11 +11,12 @@ MATH500 = "task=math500 task.path={math500}/test.json"
 SOLUTIONS = "traces={gsm8k}/model-solutions-first-300.jsonl"
 _TRAINING_SPLIT = "task.examples={gsm8k}/train-first-500.jsonl"
 _DEPTH = "experiment=depth depth.wordings=1"
+_THINKING = "modes=[direct,native]"
 _SCALING = "experiment=scaling scaling.seeds=2"
 
 RUNS = {
     "depth": f"{_DEPTH} n=100",
-    "study": "seed=1",
+    "study": "",
     "wordings": "experiment=depth depth.routing=false depths=[1,2,4] n=24",
     "distractor": f"{_DEPTH} depth.routing=false task.distractors=1 depths=[1,2,3] n=24",
     "filler": f"{_DEPTH} modes=[direct,filler] depths=[2,3] n=100",
@@ -24,7 +25,7 @@ RUNS = {
     **{name: f"{_DEPTH} {GSM8K} {_TRAINING_SPLIT} {card.settings}" for name, card in CARDS.items()},
     "thinking": f"model=smollm3-3b {GSM8K} modes=[direct,native] n=12",
     "granite": f"model=granite3.3-2b {GSM8K} modes=[direct,native] n=6",
-    "study-granite": f"model=granite3.3-2b model.dtype=bfloat16 model.memory_gb=15 {MATH500}",
+    "granite-math500": f"experiment=write model=granite3.3-2b model.dtype=bfloat16 {MATH500} {_THINKING} n=70",
     "scaling": f"{_SCALING} modes=[direct]",
     "scaling-matched": f"{_SCALING} modes=[direct] scaling.match_parameters=true",
     "scaling-answers": f"{_SCALING} modes=[direct,filler] scaling.supervision=answers",
