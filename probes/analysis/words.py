@@ -49,6 +49,11 @@ def span(first: int, width: int) -> str:
     return f"layer {first}" if width == 1 else f"layers {first} to {first + width - 1}"
 
 
+def as_percent(estimate: Estimate) -> str:
+    """With its interval, or bare where it has none, as when all the problems agree."""
+    return f"{estimate.value:.0%}" if math.isnan(estimate.low) else f"{estimate:.0%}"
+
+
 def listed(items: Sequence[object]) -> str:
     """Such as "3, 5 and 8"."""
     *others, last = map(str, items)

@@ -64,7 +64,13 @@ def _plan(job: Job, parts: Parts, modes: Sequence[str] | None) -> JobPlan:
 
 def _needs(plans: list[ModuleType]) -> Needs:
     """The most that any of these analyses needs of each kind."""
-    return Needs(*map(max, zip(*(plan.NEEDS for plan in plans), strict=True)))
+    each = [plan.NEEDS for plan in plans]
+    return Needs(
+        right=max(needs.right for needs in each),
+        wrong=max(needs.wrong for needs in each),
+        of_each=max(needs.of_each for needs in each),
+        gold=any(needs.gold for needs in each),
+    )
 
 
 def _check_golds(problems: Sequence[Problem], plans: list[ModuleType]) -> None:

@@ -72,7 +72,10 @@ class TaskPilot:
             return None
         problems = self.task.problems(None, 4 * _MOST_TRACES, self.asking.seed)
         depths = [problem.depth for problem in problems if problem.depth]
-        harder = [depth for depth in depths if depth > np.median(depths)]
+        if not depths:
+            return None
+        median = np.median(depths)
+        harder = [depth for depth in depths if depth > median]
         return sorted(set(harder)) if len(harder) >= _MOST_TRACES // 2 else None
 
     def _climb(self, mode: str) -> list[int] | None:

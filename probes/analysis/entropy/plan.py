@@ -9,7 +9,7 @@ from . import MODES, EntropyOptions
 from .conclude_warning import FEWEST_OF_EACH
 
 NEEDS = Needs(right=FEWEST_OF_EACH, wrong=FEWEST_OF_EACH, of_each=48)
-"""On 48 of each, an AUROC's interval is too narrow to hold both 0.5 and 0.75, so there is always a verdict."""
+"""On 48 of each, an AUROC's interval seldom holds both 0.5 and 0.75, so there is nearly always a verdict."""
 
 _FORCED_TOKENS = 60
 """About what the closings and answers of one trace's cuts come to."""

@@ -3,7 +3,7 @@
 import math
 
 from probes.analysis.reporting import Answer
-from probes.records import Estimate
+from probes.analysis.words import as_percent
 from probes.records.result import FEWEST_FOR_INTERVAL
 
 from .conclude import Entropy
@@ -41,11 +41,6 @@ def answer(found: Entropy) -> Answer:
     return Answer(said, "open", grow=_growth(warning))
 
 
-def _figure(estimate: Estimate, spec: str) -> str:
-    """Values that are all the same have no interval, and need no apology."""
-    return format(estimate.value if math.isnan(estimate.low) else estimate, spec)
-
-
 def _where(profile: Profile) -> str:
     levels = {name: profile.by_class[kind] for kind, name in _CLASSES.items() if kind in profile.by_class}
     if profile.results.n:
@@ -77,12 +72,12 @@ def _settling(found: Settling, part: str) -> str:
         return f"In none of {found.settles.n} problems has the answer settled by the end of the {part}"
     said = (
         f"The answer settles in {found.share_after.n} of {found.settles.n} problems, with "
-        f"{_figure(found.share_after, '.0%')} of the {part} still to come"
+        f"{as_percent(found.share_after)} of the {part} still to come"
     )
     stated = found.share_after_stated
     if stated.n:
         among = "" if stated.n == found.share_after.n else f" (n={stated.n})"
-        said += f"; {_figure(stated, '.0%')} comes after it is first stated{among}"
+        said += f"; {as_percent(stated)} comes after it is first stated{among}"
     return said
 
 

@@ -8,8 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import Answer, plot
+from probes.analysis.words import as_percent, listed
 from probes.figures.style import COLOURS, GUIDE, count, dots, legend, panels
-from probes.records import Estimate, Result
+from probes.records import Result
 
 from .conclude import TrackingHeads
 from .conclude_answer import HeadScreen, HeadsNeed, NamedHeads
@@ -70,16 +71,16 @@ def _where(chains: dict[str, Any]) -> str:
 def _which(named: list[str], all_heads: int) -> str:
     if len(named) == 1:
         return f"one of {all_heads} heads, {named[0]}, tracks the number that a step needs"
-    *first, last = named[:_LISTED]
-    listed = f"{'led by ' if len(named) > _LISTED else ''}{', '.join(first)} and {last}"
-    return f"{len(named)} of {all_heads} heads, {listed}, track the number that a step needs"
+    opening = "led by " if len(named) > _LISTED else ""
+    leading = listed(named[:_LISTED])
+    return f"{len(named)} of {all_heads} heads, {opening}{leading}, track the number that a step needs"
 
 
 def _on_words(verdict: NamedHeads) -> str:
     kept = verdict.kept_on_words
     if not kept.n:
         return "; the model has no room for the same problems with words in place of numbers"
-    keeping = f"{_share(kept)} of that attention with words in place of numbers"
+    keeping = f"{as_percent(kept)} of that attention with words in place of numbers"
     if not verdict.kind:
         return f"; keeping {keeping} does not yet tell copying from a preference for numbers"
     one, several = _KINDS[verdict.kind]
@@ -101,11 +102,6 @@ def _needed(verdict: NamedHeads) -> str:
         f"{opening}: ablating {them} breaks {need.named:.0%} of the steps that the model gets right, against "
         f"{need.random.value:.0%} for random heads of the same layers (n={need.excess.n})"
     )
-
-
-def _share(estimate: Estimate) -> str:
-    """Chains that all agree have no interval."""
-    return f"{estimate.value:.0%}" if math.isnan(estimate.low) else f"{estimate:.0%}"
 
 
 def verdict_sentences(found: TrackingHeads) -> Iterator[str]:

@@ -6,14 +6,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from probes.analysis.tidy import as_array
 from probes.analysis.typed import Detail
 from probes.records import Estimate, Readings
 from probes.stats.inference import rank_correlation
 from probes.stats.intervals import NOTHING, bootstrap
 
 from .effects import PROBLEMS, Setup
-from .needed import FEWEST_TRACES, RULED_OUT, needed_table
+from .needed import FEWEST_TRACES, RULED_OUT, losses, needed_table
 
 Verdict = Literal["some", "none", "unsolved", "no control", "too few", "unclear"]
 
@@ -88,9 +87,9 @@ def _screen_table(screen: pd.DataFrame) -> pd.DataFrame:
 def _agreement(screen: pd.DataFrame, confirmed: pd.DataFrame) -> Estimate:
     """The interval is over the confirming problems."""
     rows = confirmed[confirmed["task"] == PROBLEMS]
-    probability = as_array(rows, "probability", "id", "layer")
-    taken = probability[:, :1] - probability[:, 1:]
-    attribution = screen.groupby("layer")["attribution"].mean()[rows["layer"].unique()[1:]].to_numpy()
+    taken, _ = losses(rows)
+    skipped = rows["layer"].unique()[1:]  # each problem's first row is unedited
+    attribution = screen.groupby("layer")["attribution"].mean()[skipped].to_numpy()
 
     def correlation(pick: np.ndarray) -> float:
         return rank_correlation(attribution, taken[pick].sum(0))

@@ -37,7 +37,7 @@ RUIN = 0.5
 """A block without which copying loses more than this ruins everything, and says nothing of reasoning."""
 
 
-def _losses(
+def losses(
     rows: pd.DataFrame, column: str = "probability"
 ) -> tuple[Float[np.ndarray, "problem layer"], Float[np.ndarray, "problem 1"]]:
     """The probability that each skip takes, and that which there was. A trace that copies nothing adds to neither."""
@@ -52,13 +52,13 @@ def needed_table(confirmed: pd.DataFrame) -> pd.DataFrame:
     for the number of blocks."""
     on_problems = confirmed[confirmed["task"] == PROBLEMS] if len(confirmed) else confirmed
     if len(confirmed) and on_problems["copied_probability"].notna().mean() > 0.5:
-        copy_taken, copy_unedited = _losses(on_problems, "copied_probability")
+        copy_taken, copy_unedited = losses(on_problems, "copied_probability")
     elif len(confirmed) > len(on_problems):
-        copy_taken, copy_unedited = _losses(confirmed[confirmed["task"] == COPYING])
+        copy_taken, copy_unedited = losses(confirmed[confirmed["task"] == COPYING])
     else:
         return pd.DataFrame({"layer": [], "needed": [], "ruins_copying": []}, dtype=bool)
 
-    taken, unedited = _losses(on_problems)
+    taken, unedited = losses(on_problems)
     lost, influence = ratio_influence(taken, unedited)
     copying_lost, copy_influence = ratio_influence(copy_taken, copy_unedited)
 
