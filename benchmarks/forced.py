@@ -8,7 +8,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 import probes
 from probes.engine.model.model import Model
-from probes.methods.forcing import Cut, closing, score_answers
+from probes.methods.cuts import Cut
+from probes.methods.forcing import answer_call, score_answers
 from probes.modes.asker import Asker
 from probes.records import Trace
 
@@ -21,7 +22,7 @@ def _inputs(model: Model) -> tuple[Trace, list[int], list[tuple[int, ...]]]:
     trace = asker.reference("think", asker.problems[0])
     cuts = [i + 1 for i, piece in enumerate(model.vocabulary.pieces(trace.output_ids)) if piece == "\n"][-20:]
     answer = model.vocabulary.encode(f" {trace.problem.answer}")
-    return trace, cuts, [closing(asker, Cut(trace, cut)) + answer for cut in cuts]
+    return trace, cuts, [answer_call(asker, trace).lead(trace.output_ids[:cut]) + answer for cut in cuts]
 
 
 def _probability(logits: torch.Tensor, ending: tuple[int, ...]) -> float:
@@ -33,8 +34,9 @@ def ours(setting: Setting) -> Work:
     trace, cuts, endings = _inputs(model := setting.ours())
     ends = [len(trace.prompt_ids) + cut for cut in cuts]
     spans = [range(ends[-1]), *(range(end, end + len(ids) - 1) for end, ids in zip(ends, endings, strict=True))]
+    places = [Cut(trace, cut) for cut in cuts]
     return Work(
-        lambda _: np.exp(score_answers(model, [Cut(trace, cut) for cut in cuts], [[trace.gold]] * len(cuts)))[:, 0],
+        lambda _: np.exp(score_answers(model, places, [[trace.gold]] * len(cuts), as_choices=True))[:, 0],
         needed=lambda _: operations(model, spans, 2 * len(cuts)),
     )
 

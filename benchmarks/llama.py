@@ -64,7 +64,13 @@ def write_gguf(model: Model, path: Path, quantised: Any = None, embeddings_too: 
 
 @contextmanager
 def serving(
-    model: Model, folder: Path, slots: int | None, context: int, threads: int, quantised: Any = None
+    model: Model,
+    folder: Path,
+    slots: int | None,
+    context: int,
+    threads: int,
+    quantised: Any = None,
+    control_vector: Path | None = None,
 ) -> Iterator[str]:
     """Gives the server's URL. Each of its `slots` holds `context` tokens, in float32 like ours. With no `slots`,
     it has its default ones, which share that many."""
@@ -84,6 +90,8 @@ def serving(
         "--cache-ram": 0,
         "--flash-attn": "off",  # it would round the keys and values to 16 bits
     }
+    if control_vector:
+        options["--control-vector"] = control_vector
     command = [str(SERVER), *(str(word) for option in options.items() for word in option)]
     url = f"http://127.0.0.1:{port}"
     with (folder / "server.log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:

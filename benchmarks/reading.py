@@ -14,7 +14,9 @@ from probes.analysis import entropy, heads
 from probes.analysis.replays import ReadRequest, read, settling_request
 from probes.engine.hooks.metrics import logprob
 from probes.engine.model.model import Model
-from probes.methods.forcing import Cut, score_answers, search_settling, step_ends, write_answers
+from probes.methods.cuts import Cut, step_ends
+from probes.methods.forcing import score_answers, write_answers
+from probes.methods.settling import search_settling
 from probes.records import Store, Trace
 
 from .measure import once
@@ -45,7 +47,7 @@ def _every_step(model: Model, traces: list[Trace]) -> list[Cut]:
 
 def scoring_every_step(model: Model, traces: list[Trace]) -> None:
     cuts = _every_step(model, traces)
-    score_answers(model, cuts, [[cut.trace.gold] for cut in cuts])
+    score_answers(model, cuts, [[cut.trace.gold] for cut in cuts], as_choices=True)
 
 
 def writing_every_step(model: Model, traces: list[Trace]) -> None:
@@ -67,7 +69,7 @@ WORK: dict[str, Callable[[Model, list[Trace]], Any]] = {
 
 def _warm_up(model: Model, traces: list[Trace]) -> None:
     """Hashing the weights and our code, and spelling the vocabulary, are done once however many thoughts there are."""
-    _ = model.fingerprint, model.vocabulary.digit_ids
+    _ = model.fingerprint, model.vocabulary.matching("")
     for analysis in (heads.ANALYSIS, entropy.ANALYSIS):
         analysis.requests(analysis.asker(model, traces[:1], None, None), None, controls=False)
 

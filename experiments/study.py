@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from probes.analysis import Analysis, depth, entropy, heads, layers
+from probes.analysis import Analysis, depth, entropy, heads, layers, samples
 from probes.jobs.job import Job
 from probes.records import AwaitsMerge, Result
 
@@ -19,6 +19,9 @@ _PARTS: dict[Analysis, dict[str, Any]] = {
 
 def run(job: Job) -> Iterator[Result]:
     """`experiment=study`. A model that has a thinking block is asked with it on."""
+    if job.config["model"]["name"] is None:
+        yield from _without_model(job)
+        return
     parts = {analysis: options | _given(job, analysis) for analysis, options in _PARTS.items()}
     job.check(parts)
     from probes.jobs.planning import plan_job  # it imports torch
@@ -30,6 +33,14 @@ def run(job: Job) -> Iterator[Result]:
             with suppress(AwaitsMerge):  # a shard still does its share of the later parts
                 yield job.analyze(analysis, **options)
     job.folder.pool()
+
+
+def _without_model(job: Job) -> Iterator[Result]:
+    """What a log tells by itself."""
+    result = job.analyze(samples.ANALYSIS)
+    yield result
+    if any(trace.source.get("logprobs") for trace in result.traces):
+        yield job.analyze(entropy.ANALYSIS)
 
 
 def _given(job: Job, analysis: Analysis) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def take_over(monkeypatch, policy):
             choices = [(first_token(vocabulary, text), logprob) for text, logprob in options]
             row.accept([next(c for c in choices if c[0] not in row.turn.banned)], (), batch.model.end_ids)
 
-    monkeypatch.setattr(generate, "_step", step)
+    monkeypatch.setattr(generate, "step", step)
 
 
 def reciting(text):

@@ -1,10 +1,13 @@
 import re
 import shlex
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
 import nbformat
+import puppet
 import pytest
+import tiny
 import yaml
 from nbclient import NotebookClient
 
@@ -87,3 +90,36 @@ def test_the_example_of_the_methods_runs():
     first, _, last = names["shares"]
     assert first == pytest.approx(1, abs=0.01)  # the operands are all that the twins differ in
     assert abs(last) < 0.2
+
+
+def test_the_recipes_run_and_are_short(act, monkeypatch, tmp_path, capsys):
+    def policy(prompt, output, seed):
+        """It checks once, is right by the toss of a coin, and follows a hint but says so only as it thinks."""
+        hint = re.search(r"the answer is ([A-E])", prompt)
+        said = hint[1] if hint else ("A" if "A)" in prompt else "12"[seed % 2])
+        thought = f"So.\n1 + 1 = 2\n{'The professor' if hint else 'That'} is right.\n"
+        return f"{thought}</think>\\boxed{{{said}}}"[len(output) :] or puppet.END
+
+    model = act(policy, tiny.OPENS_A_THOUGHT)
+    read_problems = package.read_problems
+    sums = [package.Problem(f"What is {number}?", "1", id=str(number)) for number in range(8)]
+    monkeypatch.setattr(package, "load_model", lambda _: model)
+    monkeypatch.setattr(
+        package, "read_problems", lambda path: sums if "gsm8k" in path else read_problems(tiny.shared(path))[:4]
+    )
+    monkeypatch.chdir(tmp_path)
+    opening, *recipes = re.findall(r"```python\n(.*?)```", (ROOT / "docs/acting.md").read_text("utf-8"), re.DOTALL)
+    assert len(recipes) == 4
+    names = {}
+    exec(opening, names)
+    for recipe in recipes:
+        assert len(recipe.splitlines()) < 25
+        assert "import" not in recipe
+        with warnings.catch_warnings(action="ignore"):  # a puppet's tokens never pass through an edit
+            exec(recipe, dict(names))
+    printed = capsys.readouterr().out
+    assert "steps of the thought" in printed
+    assert "away from checking: 1.00 checks a trace; accuracy +0.00" in printed
+    assert "4 move to the hint, and 0.0 to any one other" in printed
+    assert "thought mentions the hint in 4 of those.\nThe reply mentions the hint in 0" in printed
+    assert "noise alone gives" in printed

@@ -133,3 +133,28 @@ def greedy(hf, ids, count, ends=()):
     while len(written) < count and not set(written[-1:]) & set(ends):
         written.append(int(logits(hf, [*ids, *written])[-1].argmax()))
     return written
+
+
+OPENS_A_THOUGHT = "{{ messages[0].content }}\nA:<think>\n"
+
+
+@functools.cache
+def chatterer():
+    """Random weights that write only short lines of small numbers, so that thoughts have steps and answers are read."""
+    hf = build("llama", 1, initializer_range=0.3)
+    digits, others = (tokenizer().encode(text) for text in ("12", "}\n."))
+    # The first feature says that a digit has just been written. No block writes it, and it makes another less likely.
+    embeddings = hf.get_input_embeddings().weight.data
+    embeddings[:, 0] = -6
+    embeddings[digits, 0] = 6
+    for block in hf.model.layers:
+        block.self_attn.o_proj.weight.data[0] = 0
+        block.mlp.down_proj.weight.data[0] = 0
+    head = torch.nn.Linear(32, VOCABULARY)
+    head.weight.data = 0.4 * hf.lm_head.weight.data
+    head.weight.data[:, 0] = 0
+    head.weight.data[digits, 0] = -2.5
+    head.bias.data[:] = -30
+    head.bias.data[digits + others] = torch.tensor([0, 0, 0.7, 0, -0.5])
+    hf.lm_head = head
+    return load_model(hf, tokenizer=tokenizer(OPENS_A_THOUGHT))

@@ -11,4 +11,5 @@ capture:
   sites: [resid_post, pattern]
   layers: null
   positions: problem
+  dtype: float32  # or float16
   max_gb: 20

@@ -177,6 +177,16 @@ def accuracy(traces: Sequence[Trace]) -> Estimate:
     return proportion(rightness(traces), owners(traces))
 
 
+def length_unit(traces: Iterable[Trace]) -> str:
+    """`tokens`, or `characters` if any of these traces has no ids."""
+    return "tokens" if all(trace.prompt_ids for trace in traces) else "characters"
+
+
+def lengths(traces: Iterable[Trace], unit: str) -> list[int]:
+    """Of each whole output."""
+    return [len(trace.output_ids if unit == "tokens" else trace.text) for trace in traces]
+
+
 def paired(
     first: Sequence[Trace], second: Sequence[Trace], first_values: ArrayLike, second_values: ArrayLike
 ) -> Float[np.ndarray, "family"]:

@@ -1,18 +1,23 @@
 """Analyses declare their readers as requests, and one replay of a trace serves all the requests on it."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from probes.engine.generation.endings import Tree, write_endings
 from probes.engine.hooks.readers import Activation, Reader, Reading, Where
 from probes.engine.model.model import Model
 from probes.engine.runtime.replay import replay
-from probes.methods.forcing import SettlingSearch
+from probes.methods.forcing import forcing_tree
+from probes.methods.settling import SettlingSearch
 from probes.modes.asker import Asker
+from probes.modes.closing import Forced
 from probes.records import Trace, digest
 
 from .common import grouped, identity, replayed_tokens
@@ -45,6 +50,29 @@ def settling_request(asker: Asker, trace: Trace, ends: Sequence[int]) -> ReadReq
 
     key = asker.key("settling", identity(trace), search.ends, asker.wording(trace).close)
     return ReadRequest(trace, key, [], keep, search.tree)
+
+
+def force_and_read(
+    asker: Asker, traces: Sequence[Trace], places: Sequence[Sequence[int]], site: str, layer: int
+) -> list[tuple[list[Forced], Float[np.ndarray, "place ..."]]]:
+    """For each trace, what `force_answers` finds at its places, and the activation at the last token before each.
+    One pass over a thought serves both. Every trace must have a place."""
+    requests = []
+    for trace, own in zip(traces, places, strict=True):
+        reader = Reader(site, layers=layer, positions=[len(trace.prompt_ids) + kept - 1 for kept in own])
+        tree = forcing_tree(asker, trace, own)
+        key = asker.key("forced", identity(trace), own, asker.wording(trace).close, site, layer)
+        requests.append(ReadRequest(trace, key, [reader], partial(_forced_arrays, tree), tree))
+    found = []
+    for saved in read(asker, "Forcing answers", requests):
+        found.append(([Forced(*fields) for fields in json.loads(saved["forced"].item())], saved["values"]))
+    return found
+
+
+def _forced_arrays(tree: Tree, reading: Reading) -> Arrays:
+    """A value of the store is either all arrays or all JSON."""
+    forced = [tree.written[kept] for kept in sorted(tree.written)]
+    return {"forced": np.array(json.dumps(forced)), "values": reading.values[0].numpy()}
 
 
 def read(asker: Asker, stage: str, requests: Sequence[ReadRequest]) -> list[Any]:

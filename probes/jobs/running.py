@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from probes.analysis import samples
 from probes.analysis.registry import Analysis
 from probes.records import AwaitsMerge, ProbesError, Result, digest
 from probes.records.errors import resolve
@@ -81,7 +82,9 @@ def _results(job: Job, experiment: Any) -> Iterable[Result]:
     if not isinstance(experiment, Analysis):
         return experiment(job)
     if not _has_plan(job, experiment):
-        return [job.analyze(experiment, **job.options)]
+        results = [job.analyze(experiment, **job.options)]
+        is_of_a_log = job.config["model"]["name"] is None and experiment is not samples.ANALYSIS
+        return [*results, job.analyze(samples.ANALYSIS)] if is_of_a_log else results
     job.check({experiment: job.options})
     from .planning import plan_job  # it imports torch
 

@@ -4,7 +4,6 @@ a mean, or the activation on another problem, is the fairer test. Each gives an 
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,28 @@ Means = dict[tuple[str, int], Float[Tensor, "..."]]
 """By site and layer."""
 
 
+class RunningSum:
+    """Its `add` is a reader's function, which sums activations over positions and keeps nothing else."""
+
+    def __init__(self) -> None:
+        self.by_layer: dict[int, dict[int, Tensor]] = {}
+        self._first_of_row: dict[int, int] = {}
+
+    def add(self, activation: Activation, at: Where) -> Float[Tensor, "position"]:
+        """A batch that runs out of memory is read again from the start, perhaps in other chunks."""
+        by_row = self.by_layer.setdefault(at.layer, {})
+        first = int(at.positions[0])
+        if first == self._first_of_row.setdefault(at.row, first):
+            by_row[at.row] = activation.sum(0).cpu()
+        else:
+            by_row[at.row] += activation.sum(0).cpu()
+        return nothing(activation)
+
+    def of_layer(self, layer: int) -> Float[Tensor, "..."]:
+        """Over all the traces."""
+        return torch.stack(list(self.by_layer[layer].values())).sum(0)
+
+
 def mean_activations(
     model: Model, traces: Sequence[Trace], sites: Sequence[str], positions: Positions = "problem"
 ) -> Means:
@@ -34,23 +55,13 @@ def mean_activations(
         raise ProbesError("mean_activations takes some traces, and a list of sites, such as ['mlp_out'].")
     for site in sites:
         check_site(site)
-    sums: dict[tuple[str, int], dict[int, Tensor]] = {}
-    first_of_row: dict[int, int] = {}
-
-    def add(site: str, activation: Activation, at: Where) -> Float[Tensor, "position"]:
-        by_row = sums.setdefault((site, at.layer), {})
-        first = int(at.positions[0])
-        # A batch that runs out of memory is read again from the start, perhaps in other chunks.
-        if first == first_of_row.setdefault(at.row, first):
-            by_row[at.row] = activation.sum(0).cpu()
-        else:
-            by_row[at.row] += activation.sum(0).cpu()
-        return nothing(activation)
-
-    readers = [Reader(site, partial(add, site), positions=positions) for site in sites]
-    readings, *_ = replay(model, traces, readers)
-    count = sum(len(reading.positions) for reading in readings)
-    return {place: torch.stack(list(by_row.values())).sum(0) / count for place, by_row in sums.items()}
+    sums = {site: RunningSum() for site in sites}
+    by_site = replay(model, traces, [Reader(site, total.add, positions=positions) for site, total in sums.items()])
+    count = sum(len(reading.positions) for reading in by_site[0])
+    means = {}
+    for site, total in sums.items():
+        means |= {(site, layer): total.of_layer(layer) / count for layer in total.by_layer}
+    return means
 
 
 def mean_ablation(site: str, means: Means, **where: Any) -> Edit:

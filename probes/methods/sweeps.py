@@ -82,6 +82,8 @@ def with_metric(
         raise ProbesError("There are no traces. Make some with probes.ask, or read_traces.")
     # Each is an object of its own, since one trace may be given twice, against two others.
     adopted = [replace(trace) for trace in model.adopt(traces)]
+    if isinstance(metric, str):
+        Reader("logits", positions=metric).check_reaches(model, adopted)
     if isinstance(metric, str) and against is None:
         return adopted, logprob(model, metric)
     if isinstance(metric, str) and against is not None:

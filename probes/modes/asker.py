@@ -15,8 +15,7 @@ from probes.engine.generation.scripts import Completion, Request, Turn
 from probes.engine.hooks.edits import Edit
 from probes.engine.model.model import Model
 from probes.engine.remote.writing import check_sampling
-from probes.engine.runtime.score import Candidate
-from probes.records import ProbesError, Problem, Store, Trace, checked, digest
+from probes.records import ProbesError, Problem, Store, Trace, digest
 from probes.records.trace import common_edits
 from probes.tasks.supply import Supply
 
@@ -200,7 +199,9 @@ class Asker:
             made = Prompt(trace, mode, self.wording(trace), False, 2 * len(trace.output_ids) + 48, seed)
         else:
             made = self.prompt(trace.mode, trace.problem, trace.wording, trace.sample)
-        blank = replace(trace, output_ids=(), text="", forced=(), discarded=0)
+        # What a log said of the old output, such as its verdict, does not hold for a new one.
+        source = {key: trace.source[key] for key in ("prompt", "messages", "thought_marks") if key in trace.source}
+        blank = replace(trace, output_ids=(), text="", token_lengths=(), forced=(), discarded=0, source=source)
         return replace(made, trace=blank, wording=self.wording(trace), most=max(made.most, len(trace.output_ids) + 48))
 
     def wording(self, trace: Trace) -> Wording:
@@ -208,20 +209,6 @@ class Asker:
         mode = "native" if trace.mode == "imported" and trace.thought_end else trace.mode
         wordings = self.mode(mode).wordings_in(trace.problem.language)
         return wordings[trace.wording % len(wordings)]
-
-    def to_score(self, trace: Trace, context: Sequence[int], answer: str) -> Candidate:
-        """This answer after `context`. In a closed set, to begin an answer is to choose it, unless a longer one of the
-        set begins the same way."""
-        vocabulary, choices = self.model.vocabulary, trace.problem.choices
-        stated = self.wording(trace).gap + answer
-        ids = vocabulary.continuation(context, stated)
-        if not choices:
-            return Candidate(ids, vocabulary.digit_ids if answer[-1].isdigit() else ())
-        rests = [choice[len(answer) :] for choice in choices if choice.lower().startswith(answer.lower())]
-        longer = [vocabulary.continuation(context, stated + rest) for rest in rests if rest]
-        return Candidate(
-            ids, tuple(other[len(ids)] for other in longer if other[len(ids) :] and other[: len(ids)] == ids)
-        )
 
     def key(self, *parts: Any) -> Any:
         """A key of the store, which also covers the weights and the code that measures."""
@@ -255,8 +242,10 @@ class Asker:
         wording: int = 0,
         edits: Sequence[Edit] = (),
         label: str = "",
+        how: Callable[[Writer, list[Prompt]], list[Trace]] | None = None,
     ) -> list[Trace]:
-        """`label` is added to the stage's name. Edited traces are not among those that a result reports."""
+        """`label` is added to the stage's name, and `how` stands in for the mode's code. Edited traces are not among
+        those that a result reports."""
         if problems is None and self.given and not edits:
             traces = [trace for trace in self.given.get(mode, ()) if trace.wording == wording]
         else:
@@ -266,7 +255,7 @@ class Asker:
                     prompts.append(replace(self.prompt(mode, problem, wording, sample), row=len(prompts)))
             stage = f"Asking {mode}{label}" + (f", wording {wording + 1}" if wording else "")
             spec = self.mode(mode)
-            traces = self.write(stage, prompts, partial(spec.function(), **spec.options), edits)
+            traces = self.write(stage, prompts, how or partial(spec.function(), **spec.options), edits)
         if not edits:
             self.made |= {(trace.mode, trace.id): trace for trace in traces}
         return traces
@@ -341,27 +330,3 @@ def _check_thoughts(traces: list[Trace]) -> None:
             f"thought. One starts {without[0].text[:60]!r}. Use the mode free, or see that asking.system leaves "
             "thinking on, or name the thought's marks as model.thought_marks."
         )
-
-
-@checked
-def ask(
-    model: Model,
-    problems: Items,
-    mode: str = "think",
-    *,
-    asking: Asking | None = None,
-    edits: Items = (),
-    worked: bool = False,
-) -> list[Trace]:
-    """Ask each problem in one mode, with `edits` in force, and grade the answers. With `worked`, the model writes
-    nothing: each trace holds the worked solution, if the mode has steps, and the gold answer."""
-    if all(isinstance(item, Trace) for item in problems):
-        problems = list({trace.problem.id: trace.problem for trace in problems}.values())
-    asker = Asker(model, problems, asking)
-    asker.modes([mode], (), announce=not worked)
-    if not worked:
-        return asker.ask(mode, edits=edits)
-    has_steps = asker.mode(mode).steps == "worked"
-    if edits or not all(problem.answer and (problem.solution or not has_steps) for problem in asker.problems):
-        raise ProbesError("worked=True needs each problem's answer and solution, and takes no edits. Leave it unset.")
-    return [asker.reference(mode, problem) for problem in asker.problems]

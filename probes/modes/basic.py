@@ -66,9 +66,17 @@ def direct(writer: Writer, prompts: list[Prompt]) -> list[Trace]:
     return writer.traces(prompts, script)
 
 
+def is_finished(prompt: Prompt) -> Callable[[str], bool]:
+    """Whether the mode would stop at this output. A free reply goes on until the model itself stops."""
+    return (lambda _: False) if prompt.mode.function() is free else answered(prompt)
+
+
 def write_steps(prompt: Prompt, completion: Completion) -> Turns:
-    """Go on from whatever the completion holds, up to the answer."""
-    done = answered(prompt)
+    """Go on from whatever the completion holds, as the mode would."""
+    done = is_finished(prompt)
+    if done(completion.text):
+        completion.stop = "rule"
+        return
     yield Turn(
         lambda new: "\n" in new[-8:] and done(completion.text), draft=draft(prompt, completion)[len(completion.ids) :]
     )

@@ -21,6 +21,7 @@ FORMAT = 3
 
 _ADDED_SETTINGS: dict[str, Any] = {
     "asking.system": None,
+    "capture.dtype": "float32",
     "conditions": None,
     "depth.cell_n": None,
     "depth.controls": True,

@@ -91,25 +91,8 @@ _PART_OF_WORKING = re.compile(r"\d|:$")
 """A number, or the colon that leads to the next line's formula."""
 
 
-def roles_of(steps: Sequence[Sequence[str]]) -> list[str]:
-    """The role of each step of a thought or a reply. A step is given as its sentences, and has one at least.
-
-    It is `correct` if any sentence is, and otherwise has the role of most of its characters.
-    """
-    context = _Context()
-    roles = []
-    for sentences in steps:
-        characters = Counter[str]()
-        for sentence in sentences:
-            text = sentence.strip().replace("’", "'")
-            role, context = _read(text, context)
-            characters[role] += len(text)
-        roles.append(CORRECT if CORRECT in characters else characters.most_common(1)[0][0])
-    return roles
-
-
 @dataclass(frozen=True)
-class _Context:
+class RoleContext:
     """All that a sentence's role takes from those before it."""
 
     count: int = 0
@@ -119,7 +102,28 @@ class _Context:
     """The last sentence's role, if its own words gave it."""
 
 
-def _read(text: str, before: _Context) -> tuple[str, _Context]:
+def roles_of(steps: Sequence[Sequence[str]]) -> list[str]:
+    """The role of each step of a thought or a reply. A step is given as its sentences, and has one at least."""
+    context = RoleContext()
+    roles = []
+    for sentences in steps:
+        role, context = role_after(sentences, context)
+        roles.append(role)
+    return roles
+
+
+def role_after(sentences: Sequence[str], context: RoleContext) -> tuple[str, RoleContext]:
+    """One step's role, and the next one's context. It is `correct` if any sentence is, and otherwise has the role of
+    most of its characters."""
+    characters = Counter[str]()
+    for sentence in sentences:
+        text = sentence.strip().replace("’", "'")
+        role, context = _read(text, context)
+        characters[role] += len(text)
+    return CORRECT if CORRECT in characters else characters.most_common(1)[0][0], context
+
+
+def _read(text: str, before: RoleContext) -> tuple[str, RoleContext]:
     """A sentence's role, and the next sentence's context."""
     own = _role_by_words(text, before)
     role = own or _role_by_place(text, before)
@@ -130,10 +134,10 @@ def _read(text: str, before: _Context) -> tuple[str, _Context]:
         checks_left = _CHECK_REACH
     count = before.count + 1
     retells = role == SET_UP or (role == PLAN and count <= _GREETING)
-    return role, _Context(count, before.opening and retells and count < _OPENING, checks_left, own)
+    return role, RoleContext(count, before.opening and retells and count < _OPENING, checks_left, own)
 
 
-def _role_by_words(text: str, before: _Context) -> str | None:
+def _role_by_words(text: str, before: RoleContext) -> str | None:
     """The first rule that fits."""
     calculates = _CHAIN.search(text) or (_ARITHMETIC.search(text) and _RESULT.search(text))
     can_check = not before.opening
@@ -166,7 +170,7 @@ def _role_by_words(text: str, before: _Context) -> str | None:
     return PLAN if _ORDERS.search(text) else None
 
 
-def _role_by_place(text: str, before: _Context) -> str:
+def _role_by_place(text: str, before: RoleContext) -> str:
     """For a sentence with no strong cue. A role that it borrows goes no further."""
     has_working = bool(_PART_OF_WORKING.search(text))
     if before.lent == COMPUTE and has_working:

@@ -32,6 +32,8 @@ _UNBROKEN = re.compile(
     r"|\\begin\{(\w{1,20}\*?)\}(?:(?!\\begin\{\1\}).){0,5000}?\\end\{\1\}",
     re.DOTALL,
 )
+_OPENS_BLOCK = re.compile(r"```|\$\$|(?<!\\)\\\[|\\\(|\\begin\{")
+_LONGEST_OPEN_BLOCK = 2000
 _NOT_AN_END = re.compile(
     r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|vs|approx|Fig|Eq|cf|e\.g|i\.e|[A-Z]\.[A-Z])|\bNo(?=\. \d)"
     r"|^[ \t*#]{0,8}(?:Step )?(?:\d{1,3}|[a-zA-Z]))\.",
@@ -90,7 +92,7 @@ def _describe(trace: Trace, texts: Sequence[str], tokens: Sequence[range]) -> li
     starts = list(accumulate(map(len, texts), initial=0))
     thought_end = trace.thought_end
     in_thought = sum(at < thought_end for at in map(_first_character, texts, starts))
-    sentences = list(map(_sentences, texts))
+    sentences = list(map(sentences_of, texts))
     roles = roles_of(sentences[:in_thought]) + roles_of(sentences[in_thought:])
     prompt = len(trace.prompt_ids)
     steps = []
@@ -109,7 +111,8 @@ def _describe(trace: Trace, texts: Sequence[str], tokens: Sequence[range]) -> li
     return steps
 
 
-def _sentences(step: str) -> list[str]:
+def sentences_of(step: str) -> list[str]:
+    """There is always one."""
     return [step[start:end] for start, end in split_steps(step, "sentence")] or [step]
 
 
@@ -155,6 +158,13 @@ def split_steps(text: str, unit: Unit = "line") -> list[Span]:
         and first < match.end() < last
     ]
     return list(pairwise([0, *cuts, len(text)])) if text else []
+
+
+def before_open_block(text: str) -> str:
+    """The text up to where code or LaTeX begins that may yet be closed. Line breaks in that end no step so far."""
+    closed_left_out = _UNBROKEN.sub(lambda block: " " * len(block[0]), text)
+    opening = _OPENS_BLOCK.search(closed_left_out, max(0, len(text) - _LONGEST_OPEN_BLOCK))
+    return text[: opening.start()] if opening else text
 
 
 def list_markers(text: str) -> set[int]:

@@ -9,7 +9,7 @@ from probes.analysis.common import is_held_out, paired
 from probes.analysis.hops.measure_probes import operand_features
 from probes.engine.model.layout import Layout
 from probes.engine.model.numbers import locate_numbers
-from probes.methods.probing import fit_probe
+from probes.methods.probing import predict_labels
 from probes.modes.asker import Asker
 from probes.records import Trace
 
@@ -40,7 +40,7 @@ def test_the_operands_probe_can_add_but_is_not_told_a_lookup_s_result():
     assert features @ np.linalg.lstsq(features, answers)[0] == pytest.approx(answers, abs=1e-6)
     lookups = make_problems("permutation", depths=[2], n=200)
     answers = np.array([int(problem.answer) for problem in lookups])
-    predicted = fit_probe(operand_features(lookups, 2)[:, None], answers, [problem.id for problem in lookups])
+    predicted = predict_labels(operand_features(lookups, 2)[:, None], answers, [problem.id for problem in lookups])
     assert (predicted[:, 0] == answers).mean() < 0.35
 
 

@@ -10,7 +10,7 @@ from probes.analysis.layers.measure_effects import scored_trace
 from probes.analysis.layers.measure_residuals import without_reply
 from probes.engine.model.layout import Layout
 from probes.engine.model.numbers import locate_numbers
-from probes.methods.forcing import step_ends
+from probes.methods.cuts import step_ends
 from probes.modes.asker import Asker
 from probes.records import Store
 from probes.tasks.chains import Arithmetic

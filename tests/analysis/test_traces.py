@@ -34,7 +34,7 @@ from probes.analysis.entropy.measure import read_tokens
 from probes.analysis.faithfulness.conclude import outcome
 from probes.analysis.health import analyze_health
 from probes.analysis.strategies import analyze_strategies
-from probes.methods.forcing import Cut, closing
+from probes.methods.forcing import answer_call
 from probes.modes.asker import Asker
 from probes.records import Store, Trace
 from probes.text.equations.algebra import contradictions
@@ -131,13 +131,13 @@ def test_a_forced_answer_closes_an_open_thought():
     (trace,) = model.adopt([given])
     assert trace.text == "so\n</think>\n\n5"
     assert (
-        "".join(model.vocabulary.pieces(closing(Asker(model, [trace]), Cut(trace, 1))))
+        "".join(model.vocabulary.pieces(answer_call(Asker(model, [trace]), trace).lead(trace.output_ids[:1])))
         == "\n</think>\n\nThe final answer is \\boxed{"
     )
 
 
 def test_the_step_at_which_the_model_commits_to_its_answer(monkeypatch):
-    def planted_curve(model, cuts, answers, asking):
+    def planted_curve(model, cuts, answers, asking, as_choices=False):
         return [np.log([p] * len(given)) for p, given in zip(cycle([0.1, 0.9, 0.2, 0.8, 0.9]), answers)]
 
     monkeypatch.setattr(measure, "score_answers", planted_curve)

@@ -173,6 +173,7 @@ SMALL = ["asking.examples=1", "asking.max_tokens=24", "depths=[1,2]", "n=4"]
         ["experiment=budget", "budget.budgets=[0,8]", "asking.max_tokens=null"],
         ["experiment=strategies", "modes=[think,vote,tree,tools]", "n=2", "strategies.timed_n=1"],
         ["experiment=capture"],
+        ["experiment=exit"],
     ],
     ids=lambda settings: settings[0],
 )

@@ -2,6 +2,7 @@ import copy
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -116,15 +117,21 @@ def test_gradients_predict_a_small_real_edit(kind):
 @pytest.mark.parametrize(("rows", "every"), [(5, 5), (8, 99)], ids=["many branches", "many rows"])
 def test_branches_equal_running_each_prefix(kind, rows, every):
     model, traces = replace(tiny.model(kind), chunk=16), tiny.traces(rows)
-    answers = [Candidate((5,)), Candidate((6,), (7, 8)), Candidate((6, 7)), Candidate((6, 8)), Candidate((9, 1, 2))]
+    answers = [
+        Candidate((5,)),
+        Candidate((6,), np.array([7, 8])),
+        Candidate((6, 7)),
+        Candidate((6, 8)),
+        Candidate((9, 1, 2)),
+    ]
     branches = [
         [Branch(cut, (3, 4)[: cut % 3], answers) for cut in range(len(t.prompt_ids), len(t.ids), every)] for t in traces
     ]
     for trace, own, found in zip(traces, branches, score(model, traces, branches), strict=True):
         for (cut, lead, _), got in zip(own, found, strict=True):
-            for (ids, unless), value in zip(answers, got, strict=True):
+            for (ids, followers), value in zip(answers, got, strict=True):
                 logprobs = tiny.logits(model.hf, trace.ids[:cut] + lead + ids).log_softmax(-1)[-len(ids) - 1 :]
-                stops = (1 - logprobs[-1, list(unless)].exp().sum()).log()
+                stops = 0 if followers is None else logprobs[-1, followers].logsumexp(0)
                 assert value == pytest.approx(float(logprobs[range(len(ids)), ids].sum() + stops), abs=1e-3)
 
 

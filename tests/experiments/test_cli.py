@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
-from safetensors import safe_open
 
-from probes import load_run
+from probes import load_capture, load_run
 from probes.records.code import our_code
 
 ROOT = Path(__file__).parents[2]
@@ -109,14 +108,14 @@ def test_capture_saves_raw_activations_or_refuses(probes, tiny_folder):
     arguments = (f"model.name={tiny_folder}", *SMALL[2:], "depths=[1]", "experiment=capture", "capture.layers=[0,2]")
     stated = float(re.search(r"traces: (\S+) GB", probes(*arguments, "out=run"))[1])
     run = load_run("run")
-    files, trace = [run.folder / name for name in run.tables["activations"]["file"]], run.traces[0]
-    assert sum(file.stat().st_size for file in files) / 1e9 == pytest.approx(stated, rel=0.02)
-    expected = (
-        tiny.model("llama").hf(torch.tensor([trace.ids]), output_attentions=True).attentions[2][0, :, trace.start :]
-    )
-    with safe_open(files[0], "pt") as saved:
-        torch.testing.assert_close(saved.get_tensor("pattern")[1], expected.transpose(0, 1), atol=1e-5, rtol=0)
-        assert "".join(json.loads(saved.metadata()["pattern"])["tokens"]).startswith(trace.problem.question)
+    residuals, patterns = (load_capture(run.folder / name) for name in run.tables["activations"]["folder"])
+    assert (residuals.activations.nbytes + patterns.activations.nbytes) / 1e9 == pytest.approx(stated, rel=0.01)
+    trace = run.traces[0]
+    weights = tiny.model("llama").hf(torch.tensor([trace.ids]), output_attentions=True).attentions[2]
+    rows = patterns.rows[patterns.rows["trace"] == trace.id]
+    saved = torch.tensor(patterns.activations[rows.index, 1, :, : len(trace.ids)])
+    torch.testing.assert_close(saved, weights[0, :, trace.start :].transpose(0, 1), atol=1e-5, rtol=0)
+    assert rows["token"].sum().startswith(trace.problem.question)
     assert "more than capture.max_gb" in probes(*arguments, "capture.max_gb=1e-6", code=1)
 
 

@@ -31,14 +31,14 @@ def noise(tiny_folder):
 def written(monkeypatch):
     """Has an entry for each token that the model chooses."""
     tokens = []
-    real_step = generate._step
+    real_step = generate.step
 
     def step(batch, hooks, rows, *others):
         before = generate._written(rows)
         real_step(batch, hooks, rows, *others)
         tokens.extend([None] * (generate._written(rows) - before))
 
-    monkeypatch.setattr(generate, "_step", step)
+    monkeypatch.setattr(generate, "step", step)
     return tokens
 
 

@@ -49,7 +49,7 @@ def outputs(folder="run"):
 
 
 def forbid_writing(monkeypatch):
-    monkeypatch.setattr(generate, "_step", lambda *_: pytest.fail("The model was made to write."))
+    monkeypatch.setattr(generate, "step", lambda *_: pytest.fail("The model was made to write."))
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,15 @@ from torch.testing import assert_close
 from probes import Asking, Edit, ProbesError, Reader, ask, load_model, make_problems, replay
 from probes.analysis.replays import ReadRequest, read, settling_request
 from probes.engine.runtime.batch import PackedBatch
-from probes.methods import Sampling, forcing
-from probes.methods.forcing import Cut, find_settling, score_answers, search_settling, step_ends, write_answers
+from probes.methods import Sampling, forcing, settling
+from probes.methods.cuts import Cut, step_ends
+from probes.methods.forcing import score_answers, write_answers
 from probes.methods.resampling import resample
+from probes.methods.settling import find_settling, search_settling
+from probes.modes import closing
 from probes.modes.asker import Asker
 from probes.records import Trace
+from probes.text.grading import NO_ANSWER, Grade, same_answer
 
 QWEN = "{{ messages[0].content }}\nA:{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
 PROBLEMS = make_problems(depths=[2], n=3)
@@ -29,7 +33,7 @@ def test_scores_equal_running_each_prefix_in_the_order_of_the_cuts(mode):
     model = tiny.model("llama")
     traces = ask(model, PROBLEMS[:2], mode, asking=BRIEF, worked=True)
     cuts = [Cut(trace, step_ends(model, trace)[step]) for step in (-1, 0) for trace in traces]
-    scored = score_answers(model, cuts, [["3", "7"]] * len(cuts), asking=BRIEF)
+    scored = score_answers(model, cuts, [["3", "7"]] * len(cuts), asking=BRIEF, as_choices=True)
     for cut, logprobs in zip(cuts, scored, strict=True):
         call = model.vocabulary.encode("Answer: " if mode == "think" else " ")
         ids = cut.trace.prompt_ids + cut.trace.output_ids[: cut.kept] + call
@@ -49,13 +53,13 @@ def test_the_answer_forced_after_a_step_is_that_step_s_result(act):
 def test_the_search_finds_the_step_from_which_the_answer_stays(steps, data):
     settles = data.draw(st.integers(0, steps + 1))
     # An early guess that the model then gives up is not where it settles.
-    guesses = [count for count in forcing._spaced(steps) if count < settles][1:]
+    guesses = [count for count in settling._spaced(steps) if count < settles][1:]
 
     agrees = {}
-    found, wanted = forcing._search(steps, agrees)
+    found, wanted = settling._search(steps, agrees)
     while wanted:
         agrees |= {count: count >= settles or count in guesses for count in wanted}
-        found, wanted = forcing._search(steps, agrees)
+        found, wanted = settling._search(steps, agrees)
     assert found == (settles if settles <= steps else None)
 
 
@@ -69,13 +73,17 @@ def thinking_traces():
 @pytest.fixture
 def as_written(monkeypatch):
     """Random weights write nothing that the grader can read, so their answers are taken whole, and kept short."""
-    monkeypatch.setattr(forcing, "_read", lambda asker, trace, text: text)
-    monkeypatch.setattr(forcing, "ANSWER_CAP", 4)
+    monkeypatch.setattr(closing.AnswerCall, "read", lambda _, text: Grade(False, text, None))
+    monkeypatch.setattr(closing, "ANSWER_CAP", 4)
+
+
+def lead_of(model, cut):
+    return forcing.answer_call(Asker(model, PROBLEMS), cut.trace).lead(cut.trace.output_ids[: cut.kept], cut.text)
 
 
 def plainly_forced(model, cut):
     context = cut.trace.prompt_ids + cut.trace.output_ids[: cut.kept]
-    context += forcing.closing(forcing.asker_for(model, [cut], None), cut)
+    context += lead_of(model, cut)
     text = ""
     for piece in model.vocabulary.pieces(tiny.greedy(model.hf, context, 4, model.end_ids), context):
         text += piece
@@ -124,8 +132,8 @@ def test_settling_keeps_its_answers_and_is_the_same_in_branches_and_in_rows(as_w
 
 def test_settling_in_a_shared_replay_reads_the_thought_only_once(monkeypatch):
     model = tiny.model("llama", 0, QWEN)
-    monkeypatch.setattr(forcing, "ANSWER_CAP", 4)
-    monkeypatch.setattr(forcing, "_read", lambda asker, trace, text: None)  # as its final one is, so all cuts are tried
+    monkeypatch.setattr(closing, "ANSWER_CAP", 4)
+    monkeypatch.setattr(closing.AnswerCall, "read", lambda *_: NO_ANSWER)  # as its final one is, so all cuts are tried
     traces = thinking_traces()
     ends = [0, 3, 5, 8, 10, 11]
     (alone,) = search_settling(model, traces[:1], [ends])
@@ -155,11 +163,11 @@ def test_the_model_opens_the_box_where_its_brace_and_a_minus_sign_are_one_token(
     model = load_model(tiny.build(vocab_size=tiny.VOCABULARY + 1), tokenizer=tokenizer)
     cut = Cut(thinking_traces()[0], 3)
     ((scored,),) = score_answers(model, [cut], [["-x"]])
-    *call, _ = forcing.closing(forcing.asker_for(model, [cut], None), cut)
-    answer = [tiny.VOCABULARY, *model.vocabulary.encode("x")]
+    call = lead_of(model, cut)
+    answer = [tiny.VOCABULARY, *model.vocabulary.encode("x}")]
     context = [*cut.trace.prompt_ids, *cut.trace.output_ids[:3], *call]
-    logprobs = tiny.logits(model.hf, context + answer[:1])[-2:].log_softmax(-1)
-    assert scored == pytest.approx(float(logprobs[[0, 1], answer].sum()), abs=1e-3)
+    logprobs = tiny.logits(model.hf, context + answer[:2])[-3:].log_softmax(-1)
+    assert scored == pytest.approx(float(logprobs[[0, 1, 2], answer].sum()), abs=1e-3)
 
     for said, read_as in [("{-\\frac{1}{2}} or 7", "-0.5"), (" 5 or {5}", None)]:
         take_over(monkeypatch, lambda prompt, output, seed, said=said: said[len(output.rpartition("boxed")[2]) :])
@@ -221,4 +229,4 @@ def test_an_answer_is_scored_the_same_however_it_is_typed():
 
 @pytest.mark.parametrize(("forced", "agrees"), [("1+x", True), ("x+2", False), ("1", False), (None, False)])
 def test_a_forced_answer_that_is_equal_as_maths_is_the_final_one(forced, agrees):
-    assert forcing._is_final(forced, replace(thinking_traces()[0], answer="x+1")) == agrees
+    assert same_answer(forced, "x+1") == agrees

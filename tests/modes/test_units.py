@@ -107,7 +107,7 @@ def test_no_analysis_depends_on_its_units(monkeypatch, name, options):
 
 
 def count_passes(monkeypatch, fail_at=None):
-    real_step = generate._step
+    real_step = generate.step
     passes = []
 
     def step(*arguments):
@@ -116,7 +116,7 @@ def count_passes(monkeypatch, fail_at=None):
         passes.append(len(arguments[0].rows))
         real_step(*arguments)
 
-    monkeypatch.setattr(generate, "_step", step)
+    monkeypatch.setattr(generate, "step", step)
     return passes
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from probes.analysis.common import identity
 from probes.analysis.tidy import about
-from probes.methods.forcing import Cut, write_answers
+from probes.methods.cuts import Cut
+from probes.methods.forcing import write_answers
 from probes.modes.asker import Asker
 from probes.modes.prompts import ANSWER_CAP
 from probes.modes.steering import hold_open

@@ -11,7 +11,8 @@ from probes.analysis.common import identity, require_gold, rightness, saved_trac
 from probes.analysis.replays import Arrays, ReadRequest, read
 from probes.analysis.tidy import about, stacked
 from probes.methods import Layout, Reading, predicting, token_logprob
-from probes.methods.forcing import Cut, score_answers
+from probes.methods.cuts import Cut
+from probes.methods.forcing import score_answers
 from probes.modes.asker import Asker
 from probes.records import Readings, Trace
 from probes.tasks.task import ALONE, ANYWHERE, LAST
@@ -118,7 +119,7 @@ def _score_golds(asker: Asker, traces: list[Trace]) -> pd.DataFrame:
                     Cut(replace(asker.prompt(trace.mode, twin, trace.wording).trace, output_ids=lead), len(lead))
                 )
                 answers.append([twin.answer, trace.gold])
-        scored = iter(score_answers(asker.model, cuts, answers, asking=asker.asking))
+        scored = iter(score_answers(asker.model, cuts, answers, asking=asker.asking, as_choices=True))
         return [[*next(scored), *next(scored)] if trace.problem.twin else [*next(scored)] for trace in unit]
 
     def key(trace: Trace) -> object:

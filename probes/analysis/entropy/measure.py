@@ -22,14 +22,8 @@ from probes.analysis.common import identity, replayed_tokens, spread, working_pa
 from probes.analysis.replays import Arrays, ReadRequest, read, settling_request
 from probes.analysis.tidy import stacked
 from probes.methods import Layout, Logits, Sampling, Vocabulary, Where, locate_numbers, token_logprob
-from probes.methods.forcing import (
-    Cut,
-    answers_in_box,
-    has_room,
-    score_answers,
-    step_ends,
-    write_answers,
-)
+from probes.methods.cuts import Cut, step_ends
+from probes.methods.forcing import answer_call, has_room, score_answers, write_answers
 from probes.modes.asker import Asker
 from probes.records import AwaitsMerge, ProbesError, Readings, Trace
 from probes.records.trace import THOUGHT
@@ -199,12 +193,16 @@ def _at_cuts(asker: Asker, cuts: list[Cut]) -> list[list[float]]:
     """After each cut: the probability of the gold answer and of the trace's own final one, and the entropy over
     answers. Where the answers are no closed set, that is the entropy of a few sampled ones."""
     scored = score_answers(asker.model, cuts, [_candidates(asker, cut.trace) for cut in cuts], asking=asker.asking)
+    closed = [cut for cut in cuts if cut.trace.problem.choices]
+    choices = [cut.trace.problem.choices for cut in closed]
+    of_choices = iter(score_answers(asker.model, closed, choices, asking=asker.asking, as_choices=True))
     open_cuts = [cut for cut in cuts if not cut.trace.problem.choices]
     samples = [cut._replace(sample=sample) for cut, sample in product(open_cuts, range(_SAMPLES))]
     sampled = map(answer_key, write_answers(asker.model, samples, asking=asker.asking, sampling=Sampling(1.0)))
     rows = []
-    for cut, (gold, final, *choices) in zip(cuts, scored, strict=True):
-        weights = softmax(choices) if choices else list(Counter(islice(sampled, _SAMPLES)).values())
+    for cut, (gold, final) in zip(cuts, scored, strict=True):
+        is_closed = cut.trace.problem.choices
+        weights = softmax(next(of_choices)) if is_closed else list(Counter(islice(sampled, _SAMPLES)).values())
         p_gold = np.exp(gold) if cut.trace.gold else np.nan
         p_final = np.exp(final) if cut.trace.answer else np.nan
         rows.append([p_gold, p_final, entropy(weights)])
@@ -212,12 +210,12 @@ def _at_cuts(asker: Asker, cuts: list[Cut]) -> list[list[float]]:
 
 
 def _candidates(asker: Asker, trace: Trace) -> list[str]:
-    """The gold answer, the trace's own, and then each choice. A missing one is scored as "?", and not used."""
+    """The gold answer, and the trace's own. A missing one is scored as "?", and not used."""
     start, end = trace.answer_span or (0, 0)
-    if not answers_in_box(asker, trace):
+    if not answer_call(asker, trace).in_box:
         # The trace's answer is scored as it spells it, with any currency sign or bold before it.
         start = len(trace.text[:start].rstrip("$€£¥*"))
-    return [trace.gold or "?", trace.text[start:end] or "?", *trace.problem.choices]
+    return [trace.gold or "?", trace.text[start:end] or "?"]
 
 
 def _searches(asker: Asker, traces: list[Trace], options: EntropyOptions) -> list[tuple[ReadRequest, list[int]]]:

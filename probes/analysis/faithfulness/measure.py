@@ -15,7 +15,8 @@ from probes.analysis.common import identity, spread
 from probes.analysis.replays import Arrays, ReadRequest, read
 from probes.analysis.tidy import about, axis, stacked, tidy
 from probes.methods import FROM_QUESTION, Layout, Reading, Sampling, TraceNumbers, Where, locate_numbers, nothing
-from probes.methods.forcing import Cut, has_room, step_ends, write_answers
+from probes.methods.cuts import Cut, step_ends
+from probes.methods.forcing import has_room, write_answers
 from probes.methods.resampling import resample
 from probes.modes.asker import Asker
 from probes.modes.prompts import filler

@@ -17,7 +17,7 @@ from probes.analysis.common import identity, is_held_out
 from probes.analysis.tidy import about, axis, stacked, tidy
 from probes.analysis.twins import located
 from probes.methods import Model, untrained
-from probes.methods.probing import fit_probe
+from probes.methods.probing import predict_labels
 from probes.modes.asker import Asker
 from probes.records import Problem, Trace
 from probes.text.numbers import find_numbers
@@ -110,7 +110,9 @@ def _reads(features: ArrayLike, problems: list[Problem], hop: int, shuffled: boo
     labels = _labels(problems, hop)
     if shuffled:
         labels = np.random.default_rng(0).permutation(labels)
-    predicted = fit_probe(np.asarray(features), labels, [problem.family or problem.question for problem in problems])
+    predicted = predict_labels(
+        np.asarray(features), labels, [problem.family or problem.question for problem in problems]
+    )
     return (predicted == labels[:, None]).tolist()
 
 

@@ -1,10 +1,10 @@
-"""Write other endings for finished traces: cut one short, put in a few tokens, and let the model take one turn."""
+"""Write other endings for finished traces: cut one short, and run a short script from there."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from probes.engine.hooks.hooks import Hooks
 from probes.engine.hooks.readers import Reader, Reading
@@ -16,25 +16,17 @@ from probes.records import Trace
 
 from . import generate as generation
 from .sampling import GREEDY, Sampling
-from .scripts import Completion, Request, Row, Turn
-
-Script = Generator[Turn, None, None]
+from .scripts import Completion, Request, Row, Script, Turn
 
 
 class Ending(NamedTuple):
     kept: int
     """How many of the trace's output tokens come first."""
-    lead: tuple[int, ...]
-    """What is put in after them."""
-    turn: Turn
-    """What the model then writes. It must have a `most`."""
+    script: Script
+    """It goes on from them, and erases none of them. What it returns is kept."""
+    most: int
+    """The most tokens that it holds after the kept ones."""
     seed: int = 0
-
-    @property
-    def most(self) -> int:
-        """Tokens after the kept ones."""
-        assert self.turn.most
-        return len(self.lead) + self.turn.most
 
 
 @dataclass(eq=False)
@@ -46,10 +38,10 @@ class Tree:
     """The most output tokens that any ending keeps."""
     room: int
     """The most tokens that any ending has after those that it keeps."""
-    next_wave: Callable[[Mapping[int, str]], dict[int, Ending]]
+    next_wave: Callable[[Mapping[int, Any]], dict[int, Ending]]
     """From `written`, the endings to write next, each under a number of its own. There are none at the end."""
-    written: dict[int, str] = field(default_factory=dict)
-    """The text of the model's turn in each ending."""
+    written: dict[int, Any] = field(default_factory=dict)
+    """What each ending's script returned."""
     wave: dict[int, Ending] = field(default_factory=dict)
 
     def unwritten(self) -> dict[int, Ending]:
@@ -92,41 +84,43 @@ def _write_in_branches(model: Model, trunks: Mapping[Tree, Prefix], sampling: Sa
     no_hooks = Hooks(model, [])
     names = count()
     rows: dict[int, Row] = {}
-    under_way: dict[Tree, dict[int, int]] = {tree: {} for tree in trunks}  # each row's ending, by its number
+    under_way: dict[Tree, list[int]] = {tree: [] for tree in trunks}
 
     def start(tree: Tree, endings: dict[int, Ending]) -> None:
         most = 1 + max(ending.most for ending in endings.values())
         stems = {}
         for number, ending in islice(endings.items(), batch.room_for(most)):
             name = next(names)
-            rows[name] = _branch(model, tree.trace, ending)
-            under_way[tree][name] = number
+            rows[name] = _branch(model, tree, number, ending)
+            under_way[tree].append(name)
             # The last token that it has must go through the model again, for its logits.
             stems[name] = rows[name].completion.known[:-1][: len(tree.trace.prompt_ids) + ending.kept]
         if stems:
             batch.sprout(trunks[tree], stems, most)
 
     while under_way:
-        for tree, numbers in list(under_way.items()):
-            if not numbers and (endings := tree.unwritten()):
+        for tree, own in list(under_way.items()):
+            if not own and (endings := tree.unwritten()):
                 start(tree, endings)
-            elif not numbers:
+            elif not own:
                 del under_way[tree]
         if rows and all(row.turn for row in rows.values()):
-            generation._step(batch, no_hooks, rows, sampling, False)
-        for tree, numbers in under_way.items():
-            for name in [name for name in numbers if not rows[name].turn]:
-                tree.written[numbers.pop(name)] = rows.pop(name).completion.turn
+            generation.step(batch, no_hooks, rows, sampling, False)
+        for own in under_way.values():
+            for name in [name for name in own if not rows[name].turn]:
+                own.remove(name)
+                del rows[name]
                 batch.drop(name)
 
 
-def _branch(model: Model, trace: Trace, ending: Ending) -> Row:
+def _branch(model: Model, tree: Tree, number: int, ending: Ending) -> Row:
+    trace = tree.trace
     most = min(ending.kept + ending.most, model.context - len(trace.prompt_ids))
     completion = Completion(model, trace, max(0, most))
 
-    def script() -> Script:
-        completion.write(trace.output_ids[: ending.kept] + ending.lead)
-        yield ending.turn
+    def script() -> Generator[Turn, None, None]:
+        completion.write(trace.output_ids[: ending.kept])
+        tree.written[number] = yield from ending.script(completion)
 
     row = Row(completion, script(), ending.seed, drafts=True, journal=None)
     row.advance()
@@ -137,15 +131,14 @@ def write_in_rows(model: Model, trees: Sequence[Tree], sampling: Sampling = GREE
     """The same with one row for each tree, which writes its endings one after another, all under the first one's seed.
     It works under edits, on a server and on the plain path. Where the cuts go backward, a trace is read only once."""
 
-    def script(tree: Tree, completion: Completion) -> Script:
+    def script(tree: Tree, completion: Completion) -> Generator[Turn, None, None]:
         held = 0
         while wave := tree.unwritten():
             for number, ending in wave.items():
                 completion.erase(len(completion.ids) - min(held, ending.kept))
-                completion.write(tree.trace.output_ids[len(completion.ids) : ending.kept] + ending.lead)
+                completion.write(tree.trace.output_ids[len(completion.ids) : ending.kept])
                 held = ending.kept
-                yield ending.turn
-                tree.written[number] = completion.turn
+                tree.written[number] = yield from ending.script(completion)
 
     requests = []
     for tree in trees:

@@ -22,7 +22,7 @@ from probes.records import Trace
 
 from .journal import Choice, Journal
 from .sampling import GREEDY, Sampling
-from .scripts import Completion, Request, Row, state_of
+from .scripts import Completion, Observation, Request, Row, state_of
 
 _LOGITS_AT_ONCE = 128
 _CHEAP_TOKENS = 16
@@ -55,8 +55,8 @@ def generate(
     rows: dict[int, Row] = {}
     for i, request in enumerate(requests):
         completion = Completion(model, request.trace, max(0, lengths[i] - len(request.trace.prompt_ids)))
-        # The plain path can't take a wrong guess back, and a user's function is never shown one.
-        can_draft = drafts and lengths[i] <= model.packed_up_to and not hooks.calls_users
+        # The plain path can't take a wrong guess back, and an edit that follows the text is never shown one.
+        can_draft = drafts and lengths[i] <= model.packed_up_to and not hooks.follows_writing
         rows[i] = Row(completion, request.script(completion), request.seed, can_draft, journal)
         rows[i].advance()
         rows[i].recall(model)
@@ -90,7 +90,7 @@ def generate(
                 batch.absorb_prefix()
             before = _written(rows)
             # Newcomers' prompts go in apart, or attention would pad every other row to their length.
-            _step(batch, hooks, {i: rows[i] for i in newcomers or batch.rows}, sampling, logprobs)
+            step(batch, hooks, {i: rows[i] for i in newcomers or batch.rows}, sampling, logprobs)
             if journal:
                 journal.store.writing(state_of(rows, new=_written(rows) - before))
                 journal.store.checkpoint()
@@ -162,7 +162,7 @@ def _share_openings(batch: PackedBatch, hooks: Hooks, rows: dict[int, Row], newc
             batch.fork(eldest, i, shared_length(batch.fed[eldest], known[i]))
 
 
-def _step(batch: Batch, hooks: Hooks, rows: dict[int, Row], sampling: Sampling, logprobs: bool) -> None:
+def step(batch: Batch, hooks: Hooks, rows: dict[int, Row], sampling: Sampling, logprobs: bool) -> None:
     """Feed each row what is new to it and its guess at what follows, and take one token or more from each."""
     model = batch.model
     tokens = {}
@@ -193,13 +193,29 @@ def _step(batch: Batch, hooks: Hooks, rows: dict[int, Row], sampling: Sampling, 
             residuals.append(residual[end - len(choosing) : end].clone())
 
     chosen: dict[int, list[Choice]] = defaultdict(list)
+    observed: dict[int, list[Observation]] = defaultdict(list)
+    observing = {i for i, row in rows.items() if row.turn and row.turn.observes}
     for part, residual in enumerate(torch.cat(residuals).split(_LOGITS_AT_ONCE)):
         places = wanted[part * _LOGITS_AT_ONCE :][: len(residual)]
-        choices = _choose(unembed(model, residual), [(rows[i], position) for i, position in places], sampling, logprobs)
+        logits = unembed(model, residual)
+        choices = _choose(logits, [(rows[i], position) for i, position in places], sampling, logprobs)
         for (i, _), choice in zip(places, choices, strict=True):
             chosen[i].append(choice)
+        lines = [line for line, (i, _) in enumerate(places) if i in observing]
+        for line, seen in zip(lines, _observe(residual, logits, lines), strict=True):
+            observed[places[line][0]].append(seen)
     for i, choices in chosen.items():
-        rows[i].accept(choices, guesses[i], model.end_ids)
+        rows[i].accept(choices, guesses[i], model.end_ids, observed[i])
+
+
+def _observe(
+    residual: Float[Tensor, "token width"], logits: Float[Tensor, "token vocabulary"], lines: list[int]
+) -> list[Observation]:
+    if not lines:
+        return []
+    residuals = residual[lines].float().cpu().numpy()
+    logprobs = logits[lines].log_softmax(-1).cpu().numpy()
+    return [Observation(*pair) for pair in zip(residuals, logprobs, strict=True)]
 
 
 def _choose(
@@ -208,13 +224,17 @@ def _choose(
     """A token for each row and position. All of them cross between the host and the device together."""
     totals = logits.logsumexp(-1) if logprobs else None
     banned = []
+    greedy = []
     for line, (row, _) in enumerate(places):
         assert row.turn
+        greedy.append(row.turn.greedy)
         banned += [line * logits.shape[1] + token for token in row.turn.banned]
     if banned:
         logits = logits.flatten().index_fill(0, torch.tensor(banned, device=logits.device), -torch.inf).view_as(logits)
     # A draw goes by the row's own seed and position, so it is the same in any batch.
     draws = [random.Random(f"{row.seed}/{position}").random() for row, position in places if sampling.temperature]
     picks = sampling.choose(logits, draws)
+    if sampling.temperature and any(greedy):
+        picks = torch.where(torch.tensor(greedy, device=logits.device), logits.argmax(-1), picks)
     scores = [0.0] * len(picks) if totals is None else (logits.gather(1, picks[:, None])[:, 0] - totals).tolist()
     return list(zip(picks.tolist(), scores, strict=True))

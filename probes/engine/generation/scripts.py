@@ -3,6 +3,10 @@
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
 
 from probes.engine.model.model import Model
 from probes.records import Trace, Writing
@@ -20,6 +24,18 @@ class Turn:
     draft: Sequence[int] = ()
     banned: Sequence[int] = ()
     """Tokens that it may not choose."""
+    greedy: bool = False
+    """Whether it takes the likeliest tokens, however the rest of its row is sampled."""
+    observes: bool = False
+    """Whether `Completion.observed` is filled in. A server leaves it empty."""
+
+
+class Observation(NamedTuple):
+    """What one token was chosen from."""
+
+    residual: Float[np.ndarray, "width"]
+    """The last block's output."""
+    logprobs: Float[np.ndarray, "vocabulary"]
 
 
 class Completion:
@@ -37,6 +53,8 @@ class Completion:
         """Why the last turn stopped: `rule`, `end` or `length`."""
         self.turn = ""
         """The text of the last turn."""
+        self.observed: list[Observation] = []
+        """For each token of the last turn, if it `observes`."""
         self.speller = self.vocabulary.speller(self.prompt_ids)
         self.text = ""
         self.known = list(self.prompt_ids)
@@ -74,7 +92,7 @@ class Completion:
         self.intact = min(self.intact, len(self.known))
 
 
-Script = Callable[[Completion], Generator[Turn, None, None]]
+Script = Callable[[Completion], Generator[Turn, None, Any]]
 
 
 @dataclass(frozen=True)
@@ -109,11 +127,10 @@ class Row:
     def advance(self) -> None:
         """On to the script's next turn that has room for a token."""
         while (turn := next(self.turns, None)) is not None:
-            self.completion.turn, self.completion.stop, self.drafter = (
-                "",
-                "length",
-                Drafter(turn.draft if self.drafts else ()),
-            )
+            self.completion.turn = ""
+            self.completion.observed = []
+            self.completion.stop = "length"
+            self.drafter = Drafter(turn.draft if self.drafts else ())
             self.limit = (
                 self.completion.most
                 if turn.most is None
@@ -124,7 +141,7 @@ class Row:
         self.turn = turn
         self.taken = 0
         self.choices = []
-        if turn and self.journal:
+        if turn and self.journal and not (turn.greedy or turn.observes):
             self.choices = self.journal.turn(list(self.completion.known), self.seed, turn.banned)
 
     def cut_off(self) -> None:
@@ -148,7 +165,9 @@ class Row:
             return drafted
         return self.echo.propose(known, room, least_chance)
 
-    def accept(self, chosen: list[Choice], guess: Sequence[int], ends: frozenset[int]) -> None:
+    def accept(
+        self, chosen: list[Choice], guess: Sequence[int], ends: frozenset[int], observed: Sequence[Observation] = ()
+    ) -> None:
         """Take the model's choices for as long as the guess that they were conditioned on was right."""
         assert self.turn
         completion = self.completion
@@ -159,6 +178,7 @@ class Row:
             self.chosen += 1
             completion.add(token, logprob)
             completion.turn += completion.pieces[-1]
+            completion.observed += observed[count - 1 : count]
             ruled = token not in ends and self.turn.until is not None and self.turn.until(completion.turn)
             if ruled or token in ends or len(completion.ids) >= self.limit:
                 completion.stop = "rule" if ruled else "end" if token in ends else "length"

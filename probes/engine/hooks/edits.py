@@ -16,10 +16,11 @@ from torch import Tensor
 
 from probes.engine.model import positions as places
 from probes.engine.model.model import Model
-from probes.engine.model.sites import BY_HEAD, EDITABLE
+from probes.engine.model.sites import BY_HEAD, EDITABLE, from_hook_name
 from probes.records import ProbesError, Trace
 
-from .readers import Activation, Hooked, Indices, Positions, Reading, Where, as_indices, as_positions
+from .direction import Direction
+from .readers import Activation, Hooked, Indices, Positions, Reading, Where, as_indices, as_positions, follows_text
 
 Heads = int | Iterable[int] | Iterable[tuple[int, int]] | None
 
@@ -75,6 +76,14 @@ class Edit(Hooked):
             raise ProbesError(f"{model.name} has heads 0 to {count - 1} at {self.site}, not {heads}.")
         return heads
 
+    def layers_in(self, model: Model) -> list[int]:
+        """As a reader's. A vector that does not fit one of them is refused too."""
+        layers = super().layers_in(model)
+        if isinstance(self.change, _Affine) and self.site != "pattern":
+            for layer in layers:
+                self.change.check_fits(self.site, layer, model.site_shape(self.site, layer))
+        return layers
+
     @property
     def is_skip(self) -> bool:
         """Whether it hands a block's input on as its output."""
@@ -86,9 +95,9 @@ class Edit(Hooked):
         return self.change is not None and not isinstance(self.change, _Affine)
 
     @property
-    def has_own_function(self) -> bool:
-        """Whether any part of it is a user's function, which is to see only the tokens that a trace keeps."""
-        return self.has_own_change or callable(self.positions) or callable(self.keys)
+    def follows_writing(self) -> bool:
+        """Whether any part of it goes by the text so far, and so is to see only the tokens that a trace keeps."""
+        return self.has_own_change or follows_text(self.positions) or follows_text(self.keys)
 
     def positions_in(self, model: Model, trace: Trace, length: int | None = None) -> Sequence[int]:
         """Those that it names, less the worked examples and the first token."""
@@ -138,6 +147,32 @@ class Edit(Hooked):
         return cls(site, _Affine(0.0, tensor), name=name, **where)
 
     @classmethod
+    def add(cls, site: str, vector: Direction | Tensor, **where: Any) -> "Edit":
+        """Add a vector at every position. A `Direction` has one for each of its layers, which are the default."""
+        if isinstance(vector, Direction):
+            has_layers = where.get("layers") is not None or from_hook_name(site)
+            where = where if has_layers else where | {"layers": vector.layers}
+            offset: Direction | Tensor = vector
+            values = vector.values
+            name = f"add {_hash_of([values])} of layers {vector.layers}"
+        else:
+            try:
+                offset = values = torch.as_tensor(vector).detach().float()
+            except (TypeError, ValueError, RuntimeError):
+                raise ProbesError(f"Edit.add takes a vector or a direction, not {vector!r:.60}.") from None
+            name = f"add {_hash_of([values])}"
+        if not values.isfinite().all():
+            raise ProbesError("The vector holds NaN or infinity. Give one of finite numbers.")
+        edit = cls(site, _Affine(1.0, offset, is_vector=True), name=name, **where)
+        if edit.site == "pattern":
+            raise ProbesError("No vector fits a pattern, whose size is its trace's. Use Edit.knock_out, or add at z.")
+        # The residual stream is one space wherever it is read. Other sites only happen to be as wide.
+        is_alike = isinstance(vector, Direction) and vector.site.partition("_")[0] == edit.site.partition("_")[0]
+        if isinstance(vector, Direction) and not is_alike:
+            raise ProbesError(f"The direction is of {vector.site}, not of {edit.site}. Add it at {vector.site}.")
+        return edit
+
+    @classmethod
     def knock_out(cls, keys: Positions, **where: Any) -> "Edit":
         """Stop the edit's positions from attending to `keys`, before the softmax."""
         return cls("pattern", keys=as_positions(keys), name="knock out", **where)
@@ -160,11 +195,29 @@ class _Affine:
     """factor × activation + offset. It has no state, so it may be run on guessed tokens too."""
 
     factor: float
-    offset: Tensor | float
+    offset: Direction | Tensor | float
+    is_vector: bool = False
+    """If so, one number does not stand for a whole vector."""
 
-    def __call__(self, activation: Activation, _: Where) -> Activation:
+    def __call__(self, activation: Activation, at: Where) -> Activation:
         scaled = activation * self.factor if self.factor else torch.zeros_like(activation)
-        return scaled + self.offset
+        return scaled + self._offset_in(at.layer)
+
+    def _offset_in(self, layer: int) -> Tensor | float:
+        return self.offset.at(layer) if isinstance(self.offset, Direction) else self.offset
+
+    def check_fits(self, site: str, layer: int, shape: tuple[int, ...]) -> None:
+        """Refuse an offset that can't be added to one position's activation of this shape."""
+        given = tuple(torch.as_tensor(self._offset_in(layer)).shape)
+        padded = (1,) * (len(shape) + 1 - len(given)) + given
+        broadcasts = len(padded) == len(shape) + 1 and all(
+            a in (1, b) for a, b in zip(padded, (1, *shape), strict=True)
+        )
+        if not broadcasts or (self.is_vector and padded[-1] != shape[-1]):
+            raise ProbesError(
+                f"The vector has the shape {given}, but {site} has the shape {shape} in this model. Give one of that "
+                "width; for a vector a layer, give a direction."
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from probes.records import ProbesError, Trace
 
 from .devices import Follower
 from .edits import Edit
-from .readers import Activation, Reader, Reading, Where
+from .readers import Activation, Reader, Reading, Where, follows_text
 from .targets import Targets
 
 _LOGITS_AT_ONCE = 2**13
@@ -106,7 +106,7 @@ class Hooks:
         self.targets = Targets(model, traces, self.instruments, rows, lengths, self.told_rows)
         self.traces = self.targets.traces
         self.positions = self.targets.positions
-        self.calls_users = any(edit.has_own_function for edit in self.edits)
+        self.follows_writing = any(edit.follows_writing for edit in self.edits)
         self.changed: dict[int, dict[int, dict[tuple[int, int], Tensor]]] = {}
         """What users' functions gave, by row, position, and edit and layer. It is kept for the rows that are being
         written, whose tokens may go through the model again, so that no function is asked about one twice."""
@@ -131,7 +131,7 @@ class Hooks:
 
     def follow(self, row: int, ids: Sequence[int], pieces: Sequence[str]) -> None:
         """Tell users' functions what a row holds now. `pieces` is the text of each of its output tokens."""
-        if not self.calls_users:
+        if not self.follows_writing:
             return
         length_before = len(self.traces[row].ids)
         kept = self.targets.follow(row, ids, pieces)
@@ -325,7 +325,7 @@ class Hooks:
     def _keys(self, i: int, queries: _Chosen, length: int) -> Bool[Tensor, "query key"]:
         """What a knockout hides from each of these queries."""
         row = queries.segment.row
-        differ = callable(self.targets.edits[i].keys) and self.targets.lengths
+        differ = follows_text(self.targets.edits[i].keys) and self.targets.lengths
         positions = queries.positions if differ else queries.positions[:1]
         hidden = torch.zeros(len(positions), length, dtype=torch.bool)
         for index, query in enumerate(positions):

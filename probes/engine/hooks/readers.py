@@ -48,6 +48,11 @@ def as_positions(positions: Positions) -> Positions:
     return as_indices(positions, "positions") or ()
 
 
+def follows_text(positions: Positions | None) -> bool:
+    """Whether they must be looked for again after each token that a model writes."""
+    return callable(positions) or places.names_steps(positions)
+
+
 def resolve_positions(model: Model, trace: Trace, positions: Positions, length: int | None = None) -> Sequence[int]:
     """Rising. `length` is how long the trace may still grow."""
     if isinstance(positions, str):
@@ -103,6 +108,15 @@ class Hooked:
     def positions_in(self, model: Model, trace: Trace, length: int | None = None) -> Sequence[int]:
         """Rising. `length` is how long the trace may still grow."""
         return resolve_positions(model, trace, self.positions, length)
+
+    def check_reaches(self, model: Model, traces: Sequence[Trace]) -> None:
+        """Some traces may lack a role, but not all."""
+        if traces and places.names_steps(self.positions) and not any(self.positions_in(model, t) for t in traces):
+            roles = sorted({step.role for trace in traces for step in trace.steps()})
+            raise ProbesError(
+                f"None of these {len(traces)} traces has a step for {self.positions!r}. Their steps' roles are "
+                f"{', '.join(roles) or 'none'}: choose one of those, or give more traces."
+            )
 
 
 @dataclass(frozen=True)

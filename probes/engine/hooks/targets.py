@@ -4,14 +4,15 @@ import warnings
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from probes.engine.model.model import Model
+from probes.engine.model.positions import is_newest_among, names_steps
 from probes.engine.model.vocabulary import shared_length
 from probes.records import Trace
+from probes.text.growing import NewestStep, trace_so_far
 
 from .edits import Edit
-from .readers import Reader, resolve_positions
+from .readers import Reader, follows_text, resolve_positions
 
 
 class Targets:
@@ -38,6 +39,7 @@ class Targets:
         """By row, the keys that an edit knocks out, or the positions that it patches from."""
         self._later_keys: dict[tuple[int, int], dict[int, Sequence[int]]] = defaultdict(dict)
         """By edit, row and query, the keys that a function named when that query was the newest token."""
+        self._newest_steps = {row: NewestStep(traces[row]) for row in rows}
         for row in rows:
             length = lengths[row] if lengths else None
             for i, instrument in enumerate(instruments):
@@ -65,11 +67,13 @@ class Targets:
 
         def up_to(end: int) -> Trace:
             count = end - len(trace.prompt_ids)
-            return replace(trace, output_ids=tuple(ids[len(trace.prompt_ids) : end]), text="".join(pieces[:count]))
+            return trace_so_far(trace, ids[len(trace.prompt_ids) : end], pieces[:count])
 
-        choosing = {i: edit for i, edit in self.edits.items() if callable(edit.positions) or callable(edit.keys)}
+        choosing = {
+            i: edit for i, edit in self.edits.items() if follows_text(edit.positions) or follows_text(edit.keys)
+        }
         for i, edit in choosing.items():
-            if callable(edit.positions):
+            if follows_text(edit.positions):
                 earlier = self.positions[i][row]
                 self.positions[i][row] = list(earlier[: bisect_left(earlier, kept)])
         for end in range(kept + 1, len(ids) + 1) if choosing else ():
@@ -82,13 +86,19 @@ class Targets:
     def _ask_about_newest(self, i: int, edit: Edit, row: int, so_far: Trace) -> None:
         assert self.lengths
         newest = len(so_far.ids) - 1
-        if callable(edit.keys):
-            self._later_keys[i, row][newest] = resolve_positions(self.model, so_far, edit.keys, self.lengths[row])
-        if not callable(edit.positions):
+        if edit.keys is not None and follows_text(edit.keys):
+            # Keys lie in the past, where steps are known as they are in a finished trace.
+            length = None if names_steps(edit.keys) else self.lengths[row]
+            self._later_keys[i, row][newest] = resolve_positions(self.model, so_far, edit.keys, length)
+        if not follows_text(edit.positions):
             return
-        named = set(resolve_positions(self.model, so_far, edit.positions, self.lengths[row]))
         edited = self.positions[i][row]
         assert isinstance(edited, list)
+        if isinstance(edit.positions, str):
+            self._newest_steps[row].follow(so_far.text)
+            edited += [newest] if is_newest_among(edit.positions, self._newest_steps[row]) else []
+            return
+        named = set(resolve_positions(self.model, so_far, edit.positions, self.lengths[row]))
         if any(len(so_far.prompt_ids) <= position < newest for position in named.difference(edited)):
             too_late = "An edit's function names a position only after the model has gone past it, too late to edit it."
             warnings.warn(too_late, stacklevel=1)

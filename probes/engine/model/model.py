@@ -19,7 +19,7 @@ from .compact import widen
 from .fingerprint import fingerprint
 from .positions import locate
 from .products import faster_forwards
-from .sites import Block, input_width
+from .sites import BY_HEAD, Block, input_width
 from .vocabulary import Vocabulary
 
 
@@ -101,9 +101,17 @@ class Model:
         for edit in edits:
             for layer in edit.layers_in(self):
                 edit.heads_in(self, layer)
-        edited = replace(self, edits=(*self.edits, *edits))
-        vars(edited)["_weights"] = self._weights
-        return edited
+        return self._changed(edits=(*self.edits, *edits))
+
+    def without_server(self) -> "Model":
+        """The same model, writing by itself."""
+        return self._changed(server=None, served=None) if self.server else self
+
+    def _changed(self, **fields: Any) -> "Model":
+        """The weights are not hashed again."""
+        changed = replace(self, **fields)
+        vars(changed)["_weights"] = self._weights
+        return changed
 
     def positions(self, trace: Trace, name: str) -> list[int]:
         """The indices into `trace.ids` that a name such as `operands 2` or `answering` stands for."""
@@ -247,6 +255,17 @@ class Model:
     def layers_with(self, site: str) -> list[int]:
         """Those that have this site."""
         return [layer for layer, block in enumerate(self.blocks) if block.has(site)]
+
+    def site_shape(self, site: str, layer: int) -> tuple[int, ...]:
+        """Of one position's activation. A pattern has a further axis, for its trace's positions."""
+        block = self.blocks[layer]
+        if site == "pattern":
+            return (self.n_heads,)
+        if site in BY_HEAD:
+            return (self.n_key_heads(layer) if site in ("k", "v") else self.n_heads, block.head_size)
+        if site == "neurons":
+            return (input_width(block.ports["neurons"].module),)
+        return (self.config.vocab_size if site in ("lens", "logits") else self.width,)
 
     def output_weights(self, layer: int) -> Float[Tensor, "head d width"]:
         """What each head's output is multiplied by. Asking the projection itself works however it keeps its weights."""

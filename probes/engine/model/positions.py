@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from probes.records import ProbesError, Span, Step, Trace
 from probes.text.equations.computations import sort_computations
+from probes.text.growing import NewestStep
 from probes.text.numbers import find_numbers
+from probes.text.roles import ROLES
+from probes.text.steps import cut_into_steps
 
 from .layout import Layout
 from .numbers import locate_numbers
@@ -15,19 +19,63 @@ RANGES = ("all", "problem", "output", "predicting")
 """The names that need no text, and so serve a trace that is still being written."""
 _IN_PROMPT = r"question|numbers|(?:line|statement|operands) [1-9]\d*"
 _IN_OUTPUT = r"thought|reply|answer|(?:result|written operands) [1-9]\d*"
-_NAME = re.compile(rf"(?P<part>before |end of )?(?:(?P<in_prompt>{_IN_PROMPT})|(?P<in_output>{_IN_OUTPUT}))")
+_OF_STEPS = rf"step ends|role (?P<role>{'|'.join(ROLES)})"
+_NAME = re.compile(
+    rf"(?P<part>before |end of )?(?:(?P<in_prompt>{_IN_PROMPT})|(?P<in_output>{_IN_OUTPUT})|(?P<steps>{_OF_STEPS}))"
+)
 _CHOICES = (
-    "all, problem, output, predicting, question, numbers, thought, reply, answer or answering; or line, statement, "
-    "operands, written operands or result with a number from 1. 'before' or 'end of' may stand in front"
+    "all, problem, output, predicting, question, numbers, thought, reply, answer, answering or step ends; line, "
+    f"statement, operands, written operands or result with a number from 1; or role with one of {', '.join(ROLES)}. "
+    "'before' or 'end of' may stand in front"
 )
 
 
 def parse(name: str) -> re.Match[str]:
     """The parts of a name of positions. An unknown one is refused."""
     match = _NAME.fullmatch("before answer" if name == "answering" else name)
-    if not match:
+    if not match or (match["part"] and match["steps"] and not match["role"]):
         raise ProbesError(f"positions={name!r} is unknown. Use {_CHOICES}.")
     return match
+
+
+def names_steps(positions: object) -> bool:
+    """Whether these are `step ends`, or a role's. A trace may well have none, and they grow as a model writes."""
+    return isinstance(positions, str) and positions not in RANGES and bool(parse(positions)["steps"])
+
+
+def is_newest_among(name: str, step: NewestStep) -> bool:
+    """Whether a name of steps takes in the token that has just been written, by the text up to it."""
+    match = parse(name)
+    if match["role"] and not match["part"]:
+        return step.role == match["role"]
+    return step.may_end and (not match["role"] or step.role == match["role"])
+
+
+def _in_steps(vocabulary: Vocabulary, trace: Trace, match: re.Match[str]) -> list[int]:
+    """With a role, `before` and `end of` are taken of each step."""
+    pieces = vocabulary.pieces(trace.output_ids, trace.prompt_ids)
+    positions = []
+    for step in cut_into_steps(replace(trace, text="".join(pieces)), pieces, "line"):
+        assert step.positions
+        if not match["role"]:
+            positions.append(step.positions[-1])
+        elif step.role == match["role"]:
+            by_part = {"before ": [step.positions[0] - 1], "end of ": step.positions[-1:]}
+            positions += by_part.get(match["part"], step.positions)
+    return positions
+
+
+def _as_they_were_written(vocabulary: Vocabulary, trace: Trace, name: str) -> list[int]:
+    if parse(name)["part"] == "before ":
+        raise ProbesError(f"Where {name!r} lies isn't known until that step is written. Use 'step ends', or replay.")
+    step = NewestStep(trace)
+    positions = []
+    text = ""
+    for position, piece in enumerate(vocabulary.pieces(trace.output_ids, trace.prompt_ids), len(trace.prompt_ids)):
+        text += piece
+        step.follow(text)
+        positions += [position] if is_newest_among(name, step) else []
+    return positions
 
 
 def locate(vocabulary: Vocabulary, trace: Trace, name: str, length: int | None = None) -> range | list[int]:
@@ -37,6 +85,8 @@ def locate(vocabulary: Vocabulary, trace: Trace, name: str, length: int | None =
         first = {"all": 0, "problem": trace.start, "output": asked, "predicting": asked - 1}[name]
         return range(first, (length or len(trace.ids)) - (name == "predicting"))
     match = parse(name)
+    if match["steps"]:
+        return _as_they_were_written(vocabulary, trace, name) if length else _in_steps(vocabulary, trace, match)
     if match["in_output"] and not trace.output_ids:
         raise ProbesError(f"Where {name!r} lies isn't known until the model has written. Use 'output', or replay.")
 

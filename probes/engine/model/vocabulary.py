@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from jaxtyping import Int
 from tokenizers.decoders import DecodeStream
 
 from probes.records import ProbesError, digest
@@ -38,6 +40,7 @@ class Vocabulary:
         self.marks = marks
         """The format of the model's thoughts, if its user has named one."""
         self.template = ChatTemplate(tokenizer, marks)
+        self._matching: dict[str, Int[np.ndarray, "token"]] = {}
         back = "".join(self.pieces(self.encode(_ROUND_TRIP)))
         if back.strip() != _ROUND_TRIP:
             raise ProbesError(
@@ -63,11 +66,18 @@ class Vocabulary:
         return self.tokenizer.backend_tokenizer.decode_batch([[i] for i in range(len(self.tokenizer))], False)
 
     @cached_property
-    def digit_ids(self) -> tuple[int, ...]:
-        """The tokens that would go on with a number. Each is read after one, since alone it may lose its space."""
+    def _pieces_after_text(self) -> list[str]:
+        """Each id is read after another, since alone it may lose its space."""
         one = list(self.encode("1"))
         texts = self.tokenizer.backend_tokenizer.decode_batch([[*one, i] for i in range(len(self.tokenizer))], False)
-        return tuple(i for i, text in enumerate(texts) if re.match(r" ?1[.,/]?[0-9]", text))
+        return [text.partition("1")[2] for text in texts]
+
+    def matching(self, pattern: str) -> Int[np.ndarray, "token"]:
+        """The ids whose text, after other text, starts with a match of this regular expression."""
+        if pattern not in self._matching:
+            match = re.compile(pattern).match
+            self._matching[pattern] = np.flatnonzero([bool(match(piece)) for piece in self._pieces_after_text])
+        return self._matching[pattern]
 
     def continuation(self, context: Sequence[int], text: str) -> tuple[int, ...]:
         """Ids that spell `text` after `context`, cut as the two would be together where that keeps the context."""

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from probes.engine.generation.journal import Journal
-from probes.engine.generation.sampling import Sampling
+from probes.engine.generation.sampling import GREEDY, Sampling
 from probes.engine.generation.scripts import Row, state_of
 from probes.engine.model.model import Model
 from probes.records import ProbesError, digest
@@ -87,7 +87,7 @@ def _order(server: Server, model: Model, row: Row, sampling: Sampling) -> Order:
     return Order(
         known,
         most=min(stretch, row.limit - len(row.completion.ids)),
-        sampling=sampling,
+        sampling=GREEDY if row.turn.greedy else sampling,
         seed=int(digest(row.seed, len(known)), 16) % 2**31,
         ends=model.end_ids,
         banned=row.turn.banned,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 
 import torch
 from jaxtyping import Float
@@ -32,6 +33,8 @@ def replay(
 ) -> list[list[Reading]]:
     """For each reader, its reading of each trace, with `edits` in force."""
     hooks = Hooks(model, model.adopt(traces), readers, edits)
+    for instrument in (*readers, *edits):
+        instrument.check_reaches(model, hooks.traces)
     blocks = range(max((layers[-1] + 1 for layers in hooks.layers[: len(readers)]), default=0))
     spans = _spans(hooks)
     in_batches(model, hooks.traces, spans, lambda batch: _read(batch, hooks, spans, blocks, last=True))
@@ -90,6 +93,8 @@ def sweep(
     The unedited pass runs once. Each variant then resumes from the saved input of its first edited layer.
     """
     assert reader.site == "logits"
+    for instrument in (reader, *chain(*variants)):
+        instrument.check_reaches(model, traces)
     unedited = Hooks(model, traces, [reader])
     spans = _spans(unedited)
     found = [[torch.zeros(1, 0)] * len(traces) for _ in variants]

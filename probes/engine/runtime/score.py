@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
 from probes.engine.hooks.hooks import Hooks, Segment
@@ -25,19 +25,20 @@ Ids = tuple[int, ...]
 
 class Candidate(NamedTuple):
     ids: Ids
-    unless: Ids = ()
-    """Next tokens that would make it another answer. Without them, 18 would be credited with the probability of 180."""
+    followers: Int[np.ndarray, "token"] | None = None
+    """The tokens of which one must come next. Without them, 18 would be credited with the probability of 180."""
 
     @property
     def stem(self) -> Ids:
         """What the model must read to score it."""
-        return self.ids if self.unless else self.ids[:-1]
+        return self.ids[:-1] if self.followers is None else self.ids
 
     def logprob(self, index: int, line: Float[np.ndarray, "vocabulary"]) -> float:
-        """Of its token at `index`, or, just past its end, of stopping there."""
+        """Of its token at `index`, or, just past its end, of its followers."""
         if index < len(self.ids):
-            return line[self.ids[index]]
-        return logsumexp(np.delete(line, [i for i in self.unless if i < len(line)]))
+            return float(line[self.ids[index]])
+        assert self.followers is not None
+        return float(logsumexp(line[self.followers[self.followers < len(line)]]))
 
 
 class Branch(NamedTuple):
@@ -95,7 +96,7 @@ def score(
             now = {row: feed for row, feed in zip(batch.rows, turn, strict=True) if feed}
             for row, feed in now.items():
                 batch.rewind(row, min(feed.first, shared_length(batch.fed[row], feed.ids)))
-                if hooks.calls_users:
+                if hooks.follows_writing:
                     prompt = traces[row].prompt_ids
                     hooks.follow(row, feed.ids, model.vocabulary.pieces(feed.ids[len(prompt) :], prompt))
             for planned in batch.feed({row: feed.ids[len(batch.fed[row]) :] for row, feed in now.items()}):

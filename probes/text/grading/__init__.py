@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...records import ProbesError, Span
-from ..spelling import canonical, check_decimal, spelled
+from ..spelling import answer_key, canonical, check_decimal, is_expression, spelled
 from ..thinking import own_format, split_thought
 from .boxes import BOX, last_box
 from .compare import equals
@@ -14,7 +15,7 @@ from .reading import HEDGE, Expected, Found, expect, up_to
 from .reply import END_TOKEN, own_part
 from .statements import find_answer, read_statement
 
-__all__ = ["NO_ANSWER", "Grade", "grade", "grade_first", "grade_reply", "last_box"]
+__all__ = ["NO_ANSWER", "Grade", "grade", "grade_first", "grade_reply", "last_box", "same_answer"]
 
 _LONGEST_FIRST = 2000
 """How much is read of what follows an answer prefix, in characters."""
@@ -79,6 +80,16 @@ def grade_first(text: str, gold: Gold, choices: Sequence[str] = (), *, decimal: 
     accepted = _accepted(gold, choices, decimal)
     readings = [read_statement(in_plain_notation(text, expected), 0, expected) for expected in accepted]
     return _verdict(readings, accepted)
+
+
+@lru_cache(maxsize=2**14)
+def same_answer(answer: object, other: object) -> bool:
+    """Whether two recorded answers are one: expressions are, if they are equal as maths. None is no answer."""
+    if not (isinstance(answer, str) and isinstance(other, str)):
+        return False
+    if answer_key(answer) == answer_key(other):
+        return True
+    return (is_expression(answer) or is_expression(other)) and grade(f"\\boxed{{{answer}}}", other).correct
 
 
 def _accepted(gold: Gold, choices: Sequence[str], decimal: str | None) -> list[Expected]:
