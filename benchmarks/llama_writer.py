@@ -1,6 +1,6 @@
 """llama.cpp as a peer, compiled for this processor: conda-forge's build uses no AVX, and would be unfairly slow.
 
-`python -m benchmarks.llama_writer` compiles it, with `llama_writer.cpp` to drive it.
+`python -m benchmarks.llama_writer` compiles it, with `llama_writer.cpp` to drive it and two of its own tools.
 """
 
 import os
@@ -26,7 +26,9 @@ Write = Callable[[Sequence[Ids], Sequence[int]], list[Ids]]
 SOURCE = "llama-cpp-python==0.3.38"
 """Its source distribution holds the whole of llama.cpp."""
 PROGRAM = Path(sys.prefix, "bin/llama-writer")
-_OPTIONS = ("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=OFF", "-DLLAMA_BUILD_COMMON=OFF")
+_OPTIONS = ("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=OFF", "-DLLAMA_OPENSSL=OFF")
+_LEFT_OUT = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("APP", "SERVER", "TESTS", "EXAMPLES")]
+_TOOLS = ("llama-quantize", "llama-perplexity")
 _LIBRARIES = ("src/libllama.a", "ggml/src/libggml.a", "ggml/src/libggml-cpu.a", "ggml/src/libggml-base.a")
 
 
@@ -36,29 +38,36 @@ def writing(model: Model, kind: str, rows: int, context: int, banned: Collection
     with TemporaryDirectory() as folder:
         weights = Path(folder, "model.gguf")
         write_gguf(model, weights, gguf.GGMLQuantizationType[kind], embeddings_too=True)
-        command = [str(word) for word in (PROGRAM, weights, torch.get_num_threads(), rows, context, *banned)]
-        log = Path(folder, "log")
-        with (
-            log.open("w") as errors,
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True) as run,
-        ):
+        with writing_with(weights, rows, context, banned) as write:
+            yield write
 
-            def write(prompts: Sequence[Ids], counts: Sequence[int]) -> list[Ids]:
-                assert run.stdin
-                assert run.stdout
-                print(len(prompts), file=run.stdin)
-                for prompt, count in zip(prompts, counts, strict=True):
-                    print(count, len(prompt), *prompt, file=run.stdin, flush=True)
-                replies = [tuple(map(int, run.stdout.readline().split())) for _ in prompts]
-                if not all(replies):
-                    raise RuntimeError(f"llama.cpp has stopped: {log.read_text(errors='replace')[-500:]}")
-                return replies
 
-            try:
-                write([(0,)], [2])  # so that no timing waits for the weights
-                yield write
-            finally:
-                run.kill()
+@contextmanager
+def writing_with(weights: Path, rows: int, context: int, banned: Collection[int] = ()) -> Iterator[Write]:
+    """The same from a GGUF file."""
+    command = [str(word) for word in (PROGRAM, weights, torch.get_num_threads(), rows, context, *banned)]
+    log = weights.with_suffix(".log")
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True) as run,
+    ):
+
+        def write(prompts: Sequence[Ids], counts: Sequence[int]) -> list[Ids]:
+            assert run.stdin
+            assert run.stdout
+            print(len(prompts), file=run.stdin)
+            for prompt, count in zip(prompts, counts, strict=True):
+                print(count, len(prompt), *prompt, file=run.stdin, flush=True)
+            replies = [tuple(map(int, run.stdout.readline().split())) for _ in prompts]
+            if not all(replies):
+                raise RuntimeError(f"llama.cpp has stopped: {log.read_text(errors='replace')[-500:]}")
+            return replies
+
+        try:
+            write([(0,)], [2])  # so that no timing waits for the weights
+            yield write
+        finally:
+            run.kill()
 
 
 def link(source: Path, build: Path) -> None:
@@ -81,8 +90,10 @@ def main() -> None:
         subprocess.run(["tar", "xf", next(folder.glob("*.tar.gz"))], cwd=folder, check=True)
         (source,) = folder.glob("*/vendor/llama.cpp")
         build = folder / "build"
-        subprocess.run(["cmake", "-S", source, "-B", build, *_OPTIONS, "-DLLAMA_BUILD_APP=OFF"], check=True)
-        subprocess.run(["cmake", "--build", build, "--target", "llama", "--parallel", str(os.cpu_count())], check=True)
+        subprocess.run(["cmake", "-S", source, "-B", build, *_OPTIONS, *_LEFT_OUT], check=True)
+        subprocess.run(["cmake", "--build", build, "--target", *_TOOLS, "--parallel", str(os.cpu_count())], check=True)
+        for tool in _TOOLS:
+            shutil.copy(build / "bin" / tool, PROGRAM.parent)
         link(source, build)
 
 

@@ -113,12 +113,12 @@ relative depth:
   means: A layer's place in the model, from 0 at the input to 1 at the output. Use it to compare models of different sizes.
   words: relative depths?
   columns: [relative depth]
+removal:
+  means: Taking blocks out of the model, at every position. A skip spares the worked examples and the first token, and can cost far less.
+  words: remov(?:al|ing|ed)
 replay:
   means: Running a finished trace through the model again, to read or edit its activations. The tokens stay as they were.
   words: replay(?:ed|ing)
-safe to skip:
-  means: Skipping this one part surely costs under 0.1 nats a result on these problems. A part needs care if skipping it surely costs over 0.5. The rest are in between, or not known well enough. Parts that are safe one at a time may not be safe together.
-  columns: [safe to skip, needs care, in between]
 selectivity:
   means: A head's attention on numbers, needed or not, beyond what their count and distance would give.
   columns: [heads.numbers]

@@ -14,5 +14,10 @@ layers:
   window: 3
   reference: null
   reach: null
-  controls: true
+  controls: null  # on, but for a model of over a billion parameters on a CPU
   windows: null
+  smaller: null  # on, unless controls is false
+  tolerance: 0.05  # the loss of accuracy to bear
+  bits: 4.5
+  text: null
+  export: null

@@ -21,8 +21,8 @@ def model_facts(model: Model, asking: Asking) -> dict[str, Any]:
         facts["thinking_sampling"] = asdict(advice.sampling(asking, thinking=True))
     if model.served:
         facts["server"] = model.served
-    if model.edits:
-        facts["edits"] = [edit.description for edit in model.edits]
+    if model.alterations:
+        facts["edits"] = list(model.alterations)
     return facts
 
 

@@ -18,6 +18,7 @@ class ModePilot(NamedTuple):
     question_tokens: float
     """The mean, without the worked examples, which are read once for all."""
     output_tokens: float
+    example_tokens: float = 0
 
     @property
     def tokens(self) -> float:
@@ -41,13 +42,15 @@ class Stage(NamedTuple):
 
 
 class Needs(NamedTuple):
-    """The finished traces that an answer needs in the mode that reasons. A `plan.py` states them as `NEEDS`, and
-    its usual modes as `MODES`."""
+    """The finished traces that an answer needs in the mode that reasons. A `plan.py` states them as `NEEDS`, or as
+    `needs(options)` where they vary, and its usual modes as `MODES`."""
 
     right: int = 0
     wrong: int = 0
     of_each: int = 0
     """As many right and as many wrong ones are worth having, where traces are short enough."""
+    problems: int = 0
+    """However they come out."""
     gold: bool = False
     """Whether every problem must have a gold answer."""
 

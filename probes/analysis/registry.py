@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
     from .replays import ReadRequest
 
+log = logging.getLogger(__name__)
+
 _entries: dict[str, Analysis] = {}
 
 
@@ -50,6 +53,7 @@ class Analysis:
 
     One that answers a question also has `QUESTION` and `answer(found)` in its `report.py`. One that sizes its own work
     has a `plan.py`, whose `stages(asker, modes, options, pilot)` runs any pilot of its own and lists what is to come.
+    One with the option `export` has an `export.py`, with `check(folder, model)` and `write(folder, model, result)`.
 
     Each is imported only when it is used, so concluding and reporting never import torch.
     """
@@ -143,6 +147,16 @@ class Analysis:
             raise ProbesError(f"analyze_{self.name}: model cannot be {model!r:.80}. Give what load_model returns.")
         return Asker(model, problems, asking, store, stamp=self.stamp, supply=supply)
 
+    def check_export(self, model: Model | None, options: dict[str, Any]) -> None:
+        """Refuse a folder that can't take what `export` would write."""
+        if options.get("export"):
+            self.stage("export").check(Path(options["export"]).expanduser(), model)
+
+    def export(self, model: Model, result: Result, options: dict[str, Any]) -> None:
+        """Write what the option `export` asks for, if it is given."""
+        if options.get("export"):
+            log.info(self.stage("export").write(Path(options["export"]).expanduser(), model, result))
+
     def regrade(self, readings: Readings) -> bool:
         """Bring readings in line with their traces' new grades, with no model, and say whether that could be done.
         An analysis that can has a `regrade` in its `conclude.py`."""
@@ -173,15 +187,20 @@ class Analysis:
         self, model: Model | None, problems: Sequence[Any], *, conditions: Any = None, **settings: Any
     ) -> Result:
         if conditions is not None:
+            if settings.get("export"):
+                raise ProbesError("A model under conditions can't be exported. Leave one of the two unset.")
             measure_each = CONDITIONS.stage("measure").measure_each
             readings, results = measure_each(model, conditions, lambda edited: self(edited, problems, **settings))
             return replace(CONDITIONS.publish(readings), conditions=results, origin=results[UNEDITED].origin)
         from .origin import origin_of
 
+        self.check_export(model, settings)
         result = self.publish(self.measure(model, problems, **settings))
         options = {name: value for name, value in settings.items() if name not in ("modes", "asking", "store")}
         asking = settings.get("asking") or Asking()
         result.origin = origin_of(self.name, model, len(problems), asking, plain(asdict(self.options(**options))))
+        if model:
+            self.export(model, result, settings)
         return result
 
     def function(self) -> Callable[..., Result]:

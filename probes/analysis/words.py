@@ -49,6 +49,16 @@ def span(first: int, width: int) -> str:
     return f"layer {first}" if width == 1 else f"layers {first} to {first + width - 1}"
 
 
+def named_layers(numbers: Sequence[int]) -> str:
+    """Such as "layers 3, 5 and 8"."""
+    return f"layer {numbers[0]}" if len(numbers) == 1 else f"layers {listed(numbers)}"
+
+
+def in_points(change: Estimate) -> str:
+    """A change in accuracy, in percentage points."""
+    return f"{Estimate(100 * change.value, 100 * change.low, 100 * change.high, change.n):+.1f} points"
+
+
 def as_percent(estimate: Estimate) -> str:
     """With its interval, or bare where it has none, as when all the problems agree."""
     return f"{estimate.value:.0%}" if math.isnan(estimate.low) else f"{estimate:.0%}"

@@ -211,7 +211,9 @@ class Job:
         folders = [self.asking.templates, Path(str(self.config["model"]["name"])) / "modes"]
         paths = [path for folder in folders if folder for path in sorted(folder.glob("*.yaml"))]
         paths += [
-            Path(str(name)) for name in (self.asking.options.get("notes"), self.options.get("bibliography")) if name
+            Path(str(name))
+            for name in (self.asking.options.get("notes"), *map(self.options.get, ("bibliography", "text")))
+            if name
         ]
         hashes = {path.name: digest(read_text(path)) for path in paths}
         recorded = self.folder.info.get("files", {})

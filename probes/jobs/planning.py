@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any
 
 from probes import Reader, replay
@@ -44,11 +43,12 @@ def _plan(job: Job, parts: Parts, modes: Sequence[str] | None) -> JobPlan:
     def asker_of(items: Sequence[Problem | Trace], asking: Asking) -> Asker:
         return first.asker(job.model, items, asking, job.folder, job.supply)
 
+    needs = _needs(parts)
     is_open = not (job.given.traces or {"plan", "problems"} & set(job.folder.info))
     if is_open:
-        job.keep_plan(_choose(job, TaskPilot(job.task, job.asking, asker_of), plans, modes))
+        job.keep_plan(_choose(job, TaskPilot(job.task, job.asking, asker_of), needs, plans[0].MODES, modes))
     asker = asker_of(job.items, job.asking)
-    _check_golds(asker.problems, plans)
+    _check_golds(asker.problems, needs)
     asked = asker.modes(job.shared.modes, plans[0].MODES)
     pilot = _pilot(job, asker, asked)
 
@@ -62,32 +62,37 @@ def _plan(job: Job, parts: Parts, modes: Sequence[str] | None) -> JobPlan:
     return JobPlan(pilot, stages, seconds, on_server)
 
 
-def _needs(plans: list[ModuleType]) -> Needs:
+def _needs(parts: Parts) -> Needs:
     """The most that any of these analyses needs of each kind."""
-    each = [plan.NEEDS for plan in plans]
+    each = []
+    for analysis, options in parts.items():
+        plan = analysis.stage("plan")
+        each.append(plan.needs(analysis.options(**options)) if hasattr(plan, "needs") else plan.NEEDS)
     return Needs(
         right=max(needs.right for needs in each),
         wrong=max(needs.wrong for needs in each),
         of_each=max(needs.of_each for needs in each),
+        problems=max(needs.problems for needs in each),
         gold=any(needs.gold for needs in each),
     )
 
 
-def _check_golds(problems: Sequence[Problem], plans: list[ModuleType]) -> None:
-    if _needs(plans).gold:
+def _check_golds(problems: Sequence[Problem], needs: Needs) -> None:
+    if needs.gold:
         require_gold(problems, "Accuracy needs")
 
 
-def _choose(job: Job, pilot: TaskPilot, plans: list[ModuleType], modes: Sequence[str] | None) -> dict[str, Any]:
+def _choose(
+    job: Job, pilot: TaskPilot, needs: Needs, usual: Sequence[str], modes: Sequence[str] | None
+) -> dict[str, Any]:
     given = job.given
     chosen: dict[str, Any] = {"modes": list(modes)} if modes and not given.modes else {}
-    needs = _needs(plans)
     if given.n or given.depths == "auto" or not needs.right:
         return chosen
     problems = pilot.problems(given.depths)
-    _check_golds(problems, plans)
+    _check_golds(problems, needs)
     asker = pilot.asker_of(problems, job.asking)
-    mode = reasoning_mode(asker, asker.modes(given.modes or modes, plans[0].MODES, announce=False))
+    mode = reasoning_mode(asker, asker.modes(given.modes or modes, usual, announce=False))
     return chosen | choose_problems(pilot, mode, needs, given.depths, job.config["experiment"]["n"])
 
 

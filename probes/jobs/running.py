@@ -51,6 +51,24 @@ def carry_out(
             "plan=true is for the study, depth, heads, layers and entropy, with a model and no conditions. "
             "For the cost of another job, give --fetch."
         )
+    exports = isinstance(experiment, Analysis) and job.options.get("export") and job.given.num_shards == 1
+    if exports:
+        _check_export(job, experiment)
+    run = _in_its_folder(job, experiment, show, shards)
+    if exports and run.complete:
+        experiment.export(job.model, run.results[experiment.name], job.options)
+    return run
+
+
+def _check_export(job: Job, analysis: Analysis) -> None:
+    folder = Path(job.options["export"]).expanduser().resolve()
+    if job.config.get("conditions") or job.folder.path.resolve().is_relative_to(folder):
+        raise ProbesError("An export takes a folder of its own, and no conditions. Give another export, or out.")
+    analysis.check_export(None, job.options)
+
+
+def _in_its_folder(job: Job, experiment: Any, show: Show, shards: Iterable[Path]) -> Run:
+    folder = job.folder
     with folder.opened():
         job.take_up_plan()
         job.claim_files()
@@ -88,6 +106,7 @@ def _results(job: Job, experiment: Any) -> Iterable[Result]:
     job.check({experiment: job.options})
     from .planning import plan_job  # it imports torch
 
+    experiment.check_export(job.model, job.options)
     with job.model.sharing():
         plan_job(job, {experiment: job.options})
         return [job.analyze(experiment, **job.options)]

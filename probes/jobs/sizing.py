@@ -112,6 +112,7 @@ def summed_up(traces: Sequence[Trace]) -> ModePilot:
         accuracy=float(rightness(traces).mean()),
         question_tokens=float(np.mean([len(trace.prompt_ids) - trace.start for trace in traces])),
         output_tokens=float(np.mean([len(trace.output_ids) for trace in traces])),
+        example_tokens=float(np.mean([trace.start for trace in traces])),
     )
 
 
@@ -147,6 +148,7 @@ def choose_problems(
         chosen["depths"] = depths
     asker = pilot.asker_of(pilot.problems(depths), pilot.asking)
     count = math.ceil(traces_needed(pilot.ask(mode, depths), needs) / asker.samples(mode))
+    count = count and max(count, needs.problems)
 
     if isinstance(pilot.task, Generated):
         tested = {problem.depth for problem in asker.problems}

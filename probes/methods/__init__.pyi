@@ -15,6 +15,9 @@ from .toolkit import TraceNumbers as TraceNumbers
 from .toolkit import Use as Use
 from .toolkit import Vocabulary as Vocabulary
 from .toolkit import Where as Where
+from .toolkit import check_is_empty as check_is_empty
+from .toolkit import check_room as check_room
+from .toolkit import filled_at_once as filled_at_once
 from .toolkit import locate_numbers as locate_numbers
 from .toolkit import next_ids as next_ids
 from .toolkit import nothing as nothing
@@ -24,3 +27,4 @@ from .toolkit import token_logprob as token_logprob
 from .toolkit import token_outcome as token_outcome
 from .toolkit import token_times as token_times
 from .toolkit import untrained as untrained
+from .toolkit import write_checkpoint as write_checkpoint

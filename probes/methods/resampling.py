@@ -95,7 +95,7 @@ def resample(
         raise ProbesError(f"These traces are of {mode} and of {others[0]}. Resample one mode at a time.")
     sampling = sampling or asker.sampling(mode)
     check_samples_differ(cuts, sampling)
-    described = [edit.description for edit in model.edited(edits).edits] if edits or model.edits else []
+    described = model.edited(edits).alterations
     prompts: list[Prompt] = []
     beginnings = {}
     for trace, kept, text, sample in cuts:

@@ -13,6 +13,7 @@ from probes.engine.hooks.metrics import (
 )
 from probes.engine.hooks.readers import Activation, Reading, Where
 from probes.engine.load import untrained
+from probes.engine.model.checkpoint import check_is_empty, check_room, filled_at_once, write_checkpoint
 from probes.engine.model.layout import Layout
 from probes.engine.model.model import Model
 from probes.engine.model.numbers import (

@@ -86,7 +86,7 @@ class Asker:
         self._modes: dict[str, Mode] = {}
         if items and all(isinstance(item, Trace) for item in items):
             edits = common_edits(items)
-            if edits and edits != tuple(edit.description for edit in model.edits):
+            if edits and edits != model.alterations:
                 warning = f"These traces were written under {' and '.join(edits)}. They are replayed with no edit."
                 self.store.tell_once(log.warning, warning)
             fitting = self._fitting(model.adopt(items, must_fit=False))
@@ -272,7 +272,7 @@ class Asker:
             return []
         spec = prompts[0].mode
         writer = self.writer(spec.name, edits)
-        described = tuple(edit.description for edit in (*self.model.edits, *edits))
+        described = (*self.model.alterations, *(edit.description for edit in edits))
         held = already_written(self.model, self.store, prompts, described)
         beginnings = {}
         for index, (prompt, trace) in enumerate(zip(prompts, held, strict=True)):

@@ -54,6 +54,8 @@ def plain(value: Any) -> Any:
     """`value` as strict JSON would give it back: estimates as objects, and None for NaN."""
     if isinstance(value, Estimate):
         value = value._asdict()
+    if isinstance(value, Path):
+        return str(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):

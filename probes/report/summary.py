@@ -32,11 +32,12 @@ class Summary(NamedTuple):
 
 def answers_of(result: Result) -> list[Takeaway]:
     """An analysis that gives none is summed up by its first finding."""
-    if "answer" in result.summary:
-        return [Takeaway(from_report(result.name, "QUESTION", ""), result.summary["answer"]["text"])]
-    if question := from_report(result.name, "QUESTION", ""):
-        return [Takeaway(question, "This run was saved with its findings alone, and no answer.")]
     answers = list(from_report(result.name, "takeaways", _nothing)(result))
+    if question := from_report(result.name, "QUESTION", ""):
+        text = result.summary.get("answer", {}).get(
+            "text", "This run was saved with its findings alone, and no answer."
+        )
+        return [Takeaway(question, text), *answers]
     return answers or [Takeaway(f"{result.name.capitalize()}:", finding) for finding in result.findings[:1]]
 
 
@@ -58,7 +59,8 @@ def summary_of(run: Run, finishing: bool = False) -> Summary:
 
 def _with_commands(run: Run, result: Result) -> list[Takeaway]:
     command = _remedy(run, result.summary.get("answer", {}).get("grow", {}))
-    return [takeaway._replace(command=command) for takeaway in answers_of(result)]
+    answers = answers_of(result)
+    return [answer._replace(command=command) for answer in answers[:1]] + answers[1:]
 
 
 def _incomplete(run: Run) -> Alert:

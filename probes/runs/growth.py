@@ -45,6 +45,10 @@ def _adds(run: Run, key: str, old: Any, new: Any) -> bool:
         return isinstance(new, list) and bool(asked) and set(asked) <= set(new)
     if "scaling" in run.config:
         return False  # its models were trained around the problems that it had
+    if key in ("layers.controls", "layers.smaller"):
+        return new is not False  # unset, they go by the model
+    if key in ("layers.tolerance", "layers.bits"):
+        return True
     if key == "asking.max_tokens":
         longest = old or max((len(trace.output_ids) for trace in run.traces), default=0)
         return isinstance(new, int) and new >= longest

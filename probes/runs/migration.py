@@ -43,6 +43,8 @@ _ADDED_SETTINGS: dict[str, Any] = {
     "scaling.supervision": "states",
 }
 """The keys that format 1 lacks, each with the value that does what its release did."""
+_ADDED_TO_LAYERS: dict[str, Any] = {"smaller": None, "tolerance": 0.05, "bits": 4.5, "text": None}
+"""Those of `experiment=layers`, which the study's group `layers` does not have."""
 _FIRST_BUDGETS = [0, 16, 32, 64, 128, 192]
 _FIRST_CODE = {
     f"probes.analysis.{name}.ANALYSIS": f"probes.experiments.analyses.{name}"
@@ -90,6 +92,8 @@ def _add_settings(config: dict[str, Any]) -> None:
         is_of_another_task = group == "task" and "question" not in config["task"]
         if (not group or group in config) and not is_of_another_task:
             config.get(group, config).setdefault(name, value)
+    if config["experiment"]["name"] == "layers":
+        config["layers"] = _ADDED_TO_LAYERS | config["layers"]
     config["asking"].setdefault("template_args", {})
     config["model"].setdefault("server_quantised", False)
 
@@ -101,6 +105,11 @@ def naming_settings(config: dict[str, Any]) -> dict[str, Any]:
     for key, value in _ADDED_SETTINGS.items():
         if key in settings and settings[key] == value:
             del settings[key]
+    for name, value in _ADDED_TO_LAYERS.items():
+        if settings.get(f"layers.{name}", 0) == value:
+            del settings[f"layers.{name}"]
+    if settings.get("layers.controls", 0) is None:
+        settings["layers.controls"] = True
     if settings.get("heads.causal_n", 0) is None:
         del settings["heads.causal_n"]
         if "heads.top" in settings:

@@ -6,6 +6,7 @@ from typing import Any
 _NO_BEARING = (
     "out",
     "plan",
+    "layers.export",
     "model.memory_gb",
     "model.chunk",
     "model.device",
@@ -29,6 +30,8 @@ def flatten(value: Any, name: str = "") -> dict[str, Any]:
 def essential(config: dict[str, Any]) -> dict[str, Any]:
     """The keys that bear on the results."""
     kept = {key: value for key, value in flatten(config).items() if _has_bearing(key)}
+    if flatten(config).get("layers.export"):
+        kept["layers.smaller"] = True if kept["layers.controls"] is False else kept["layers.smaller"]
     if kept.get("model.server"):
         kept["model.server"] = True  # it may come back at another address
     if kept.get("asking.temperature", 0) is None and not may_think(config):

@@ -10,7 +10,6 @@ from matplotlib import colormaps
 from probes import load_run
 from probes.analysis.depth import ANALYSIS as DEPTH
 from probes.analysis.depth.report_curves import where_it_gives_out
-from probes.analysis.layers.report_effects import by_component
 from probes.figures import style
 from probes.report.glossary import linked
 from probes.report.page import _tables_of, figures
@@ -100,13 +99,6 @@ def test_the_terminal_ends_with_the_page_s_summary_and_each_remedy_runs(probes, 
     assert max(len(trace.output_ids) for trace in load_run("my run").traces if trace.mode == "think") > 5
     (open_answer,) = summary_of(load_run("my run")).answers
     assert "my run grows" in probes(*shlex.split(open_answer.command)[1:])
-
-
-def test_a_layer_is_safe_or_needs_care_only_by_its_whole_interval():
-    intervals = [(0.6, 2), (-0.1, 0.09), (0, 0.05), (0.01, 0.11), (0.4, 3), (None, None), (0, 0.02)]
-    effects = pd.DataFrame(intervals, columns=["effect_low", "effect_high"])
-    effects = effects.assign(layer=range(7), mode="think", component="mlp", edit="skip")
-    assert by_component(effects).values.tolist() == [["think", "mlp", "0", "1–2, 6", "3–5"]]
 
 
 def test_linking_terms_leaves_a_sentence_as_it_was():

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import Answer, Headline, plot
-from probes.analysis.words import as_percent
+from probes.analysis.words import as_percent, in_points
 from probes.figures.style import GREY, GUIDE, count, legend, looks, panels
 from probes.modes.exits import CAP
 from probes.records import Estimate, Result
@@ -35,15 +35,10 @@ def answer(found: Exit) -> Answer:
     return Answer(said, "open", grow={"n": min(_MOST_GROWTH, max(2, math.ceil((width / WORTH_HAVING) ** 2)))})
 
 
-def _points(estimate: Estimate) -> str:
-    in_points = Estimate(100 * estimate.value, 100 * estimate.low, 100 * estimate.high, estimate.n)
-    return f"{in_points:+.1f} points"
-
-
 def _effect(scored: ScoredExit) -> str:
     return (
         f"saves {as_percent(scored.tokens_saved)} of the thought's tokens and changes accuracy by "
-        f"{_points(scored.change)}, on {scored.change.n} held-out problems"
+        f"{in_points(scored.change)}, on {scored.change.n} held-out problems"
     )
 
 
@@ -61,7 +56,7 @@ def _against_a_cap(found: Exit) -> str:
     best = found.contender
     if not best:
         return "Nothing beats a cap: no rule saves as many tokens as its checks cost."
-    evidence = f"the best rule, {_NAMES[best.rule]}, gains {_points(best.gain)} over a cap of the same cost"
+    evidence = f"the best rule, {_NAMES[best.rule]}, gains {in_points(best.gain)} over a cap of the same cost"
     if found.verdict == "a rule":
         return f"A rule beats a cap: {evidence}."
     if found.verdict == "a cap":

@@ -24,15 +24,8 @@ from .conclude_residuals import (
     conclude_patched,
     conclude_probes,
 )
+from .conclude_smaller import Smaller, conclude_smaller
 from .effects import COPYING, Costliest, Effects, Setup, Standout, costliest_window, effects_of, excess, standout
-
-SAFE = "safe to skip"
-UNCLEAR = "in between"
-NEEDS_CARE = "needs care"
-SAFE_NATS = 0.1
-"""The right token keeps nine tenths of its probability."""
-COSTLY_NATS = 0.5
-"""It loses four tenths."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +63,7 @@ class Window:
 @dataclass(frozen=True, kw_only=True)
 class Layers:
     needed: Needed | None = None
+    smaller: Merged[Smaller | None]
     layers_table: pd.DataFrame
     windows_table: pd.DataFrame
     layers_by_depth_table: pd.DataFrame
@@ -108,6 +102,7 @@ def conclude(readings: Readings) -> Layers:
     followed_up = windows.values()
     return Layers(
         needed=conclude_needed(readings),
+        smaller=conclude_smaller(readings),
         layers_table=table[table["width"] == 1].drop(columns="width") if len(table) else table,
         windows_table=table[table["width"] > 1] if len(table) else table,
         layers_by_depth_table=stacked(by_depth),
@@ -202,15 +197,3 @@ def _regenerated(readings: pd.DataFrame) -> Regenerated:
             factor=of_edit["factor"].iloc[0],
         )
     return Regenerated(**changes, rows=pd.DataFrame(rows))
-
-
-def with_advice(effects: pd.DataFrame) -> pd.DataFrame:
-    """The rows for skipping. It is safe if the whole interval of its effect is under `SAFE_NATS`, and needs care if the
-    whole interval is over `COSTLY_NATS`. With no interval it is neither."""
-    skipped = effects[effects["edit"] == "skip"].reindex(
-        columns=[*effects.columns.union(["effect_low", "effect_high"])]
-    )
-    advice = pd.Series(UNCLEAR, index=skipped.index)
-    advice[skipped["effect_high"] < SAFE_NATS] = SAFE
-    advice[skipped["effect_low"] > COSTLY_NATS] = NEEDS_CARE
-    return skipped.assign(advice=advice)

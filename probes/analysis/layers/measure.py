@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from itertools import chain, product
+from typing import Any
 
 import pandas as pd
 
 from probes import Edit
 from probes.analysis.common import FEWEST, chance, identity, in_turn, is_held_out, require_gold, rightness, spread
 from probes.analysis.hops.measure_probes import ProbeSite, probe_hops
+from probes.analysis.planning import reasoning_mode
 from probes.analysis.replays import ReadRequest
 from probes.analysis.tidy import about, stacked
 from probes.analysis.words import span
@@ -20,9 +22,12 @@ from probes.records import Readings, Trace, digest
 from . import LayersOptions
 from .effects import Costliest, Variant, costliest_window
 from .measure_effects import SITES, Selection, edits_of, measure_mode, select, unedited_request, variants
+from .measure_halves import halves
 from .measure_needed import confirm, split_traces
+from .measure_removal import measure_removal
 from .measure_residuals import patch_last_result, read_lens, read_signals
-from .plan import MODES
+from .measure_rounding import measure_rounding
+from .plan import MODES, settled
 
 AMPLIFY = 1.5
 """What `scale` multiplies the window's attention and MLP outputs by."""
@@ -45,6 +50,7 @@ def _answering(asker: Asker, selections: list[Selection]) -> Selection:
 
 def requests(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -> list[ReadRequest]:
     """The unedited passes, which a study serves in one replay with the readers of other analyses."""
+    options = settled(options, asker)
     selections = _select(asker, modes, options)
     scored = split_traces(asker, _answering(asker, selections), options).confirming
     for chosen in selections if options.sweeps else ():
@@ -56,12 +62,13 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -
     """The answer rests on the tables `screen` and `confirmed`. `edits` has every layer's effect in every mode, or only
     the leaders' where nothing else is asked for. The other tables come with `controls`."""
     model = asker.model
+    options = settled(options, asker)
     selections = _select(asker, modes, options)
     answering = _answering(asker, selections)
     confirmation = confirm(asker, answering, options)
     wants_windows = options.controls if options.windows is None else options.windows
     width = min(options.window, max(1, model.n_layers // 2)) if wants_windows else 1
-    cases = variants(model, width, options.controls)
+    cases = variants(model, width, bool(options.controls))
 
     measured = {answering.mode: (confirmation.setup, confirmation.edits)}
     if options.sweeps:
@@ -79,12 +86,29 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -
         "width": width,
         "chance": chance(asker.problems),
         "given": bool(asker.given),
-        "options": asdict(options),
+        "options": {name: value for name, value in asdict(options).items() if name not in ("text", "export")},
     }
     readings = Readings(tables, facts, list(asker.made.values()))
     if options.controls:
         readings.tables |= _follow_up(readings, asker, selections, options.causal_n)
+    if options.smaller:
+        tables, readings.facts["smaller"] = _smaller(asker, selections, options)
+        readings.tables |= tables
     return readings
+
+
+def _smaller(
+    asker: Asker, selections: list[Selection], options: LayersOptions
+) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """The tables and facts of removal and of rounding, in the mode that reasons."""
+    traces = {chosen.mode: chosen.traces for chosen in selections}
+    main = reasoning_mode(asker, list(traces))
+    both = halves(asker, traces[main])
+    if not both:
+        return {}, {}
+    removal = measure_removal(asker, traces, main, *both, options)
+    rounding = measure_rounding(*both, removal.removable, options.bits)
+    return removal.tables | rounding.tables, removal.facts | rounding.facts
 
 
 def _follow_up(readings: Readings, asker: Asker, selections: list[Selection], most: int) -> dict[str, pd.DataFrame]:

@@ -29,6 +29,7 @@ from probes.methods import (
     token_logprob,
 )
 from probes.methods.attribution import gradient_times_activation
+from probes.methods.divergence import block_influence
 from probes.methods.patching import PromptPair
 from probes.modes.asker import Asker
 from probes.records import Trace, seeded
@@ -78,7 +79,7 @@ def read_lens(asker: Asker, chosen: Selection) -> tuple[pd.DataFrame, pd.DataFra
     requests = []
     for one in chosen.scored:
         lens = Reader("lens", _probability_and_rank, positions=predicting(target.start for target in one.targets))
-        readers = [lens, *_across_block(lambda x, y: 1 - torch.cosine_similarity(x, y, dim=-1), "problem")]
+        readers = [lens, *_across_block(block_influence, "problem")]
         requests.append(ReadRequest(one.trace, asker.key("lens", one.key), readers, keep))
     saved = read(asker, f"Reading the logit lens in {chosen.mode}", requests)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from probes.analysis.reporting import Answer, Headline
+from probes.analysis.reporting import Answer, Caution, Headline, Takeaway
 from probes.analysis.words import span
 from probes.records import Result
 
@@ -12,7 +12,6 @@ from . import ANALYSIS
 from .conclude import Layers, Window
 from .effects import FORBIDDEN, NO_SOLUTIONS, ONE_PASS, Setup
 from .report_effects import (
-    by_component,
     costliest_blocks,
     costliest_sentence,
     has_every_block,
@@ -39,6 +38,7 @@ from .report_follow_ups import (
     residual_patching,
 )
 from .report_needed import answer_of, needed, screen_sentences
+from .report_smaller import SMALLER_TABLES, removal, rounding, smaller_cautions, smaller_sentences, smaller_takeaways
 
 QUESTION = "Which layers does the reasoning need?"
 _REMEDIES = {
@@ -47,6 +47,8 @@ _REMEDIES = {
     FORBIDDEN: " Set layers.reference=true to replay the reference solutions instead.",
 }
 FIGURES = [
+    removal,
+    rounding,
     needed,
     layer_map,
     layers,
@@ -60,6 +62,7 @@ FIGURES = [
     oscillation,
 ]
 TABLES = [
+    *SMALLER_TABLES,
     Headline(
         "needed",
         "The share of probability lost when a block is skipped, by reasoning and by copying",
@@ -73,15 +76,11 @@ TABLES = [
         "mode layer relative_depth effect excess accuracy kl n",
         pick=costliest_blocks,
     ),
-    Headline(
-        "layers",
-        "What is safe to skip, one layer at a time",
-        pick=by_component,
-        folded=False,
-        name="layer_advice",
-    ),
 ]
 METHODS = {
+    "removal": "Blocks were removed at every position, in a greedy order by the KL from the whole model along its own "
+    "traces, and sets were confirmed by asking other problems anew.",
+    "rounding": "Each layer's attention and MLP matrices were rounded alone to llama.cpp's Q4_0.",
     "needed": "A layer counts as needed if skipping it takes at least 5% more of their probability from computed "
     "values than from copied ones, by a permutation test over problems with Bonferroni's correction.",
     "layers": "A layer's effect is the fall in the log-probability of each step's result (or of a one-pass answer) "
@@ -97,8 +96,22 @@ def answer(found: Layers) -> Answer | None:
     return answer_of(found.needed, found.n_layers) if found.needed else None
 
 
+def takeaways(result: Result) -> Iterator[Takeaway]:
+    """What follows the answer, where a smaller model was looked for."""
+    if "removable" in result.summary:
+        yield from smaller_takeaways(ANALYSIS.typed(result).smaller)
+
+
+def cautions(result: Result) -> Iterator[Caution]:
+    """The same."""
+    if "removable" in result.summary:
+        yield from smaller_cautions(ANALYSIS.typed(result).smaller)
+
+
 def sentences(found: Layers) -> Iterator[str]:
     """What was found comes first, and then what it stands on."""
+    if found.smaller:
+        yield from smaller_sentences(found.smaller)
     for mode, window in found.window.items():
         if window.standout:
             yield standout_sentence(mode, window.standout, window.costliest.width, found.n_layers)

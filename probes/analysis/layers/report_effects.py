@@ -1,9 +1,8 @@
-"""What the effects were measured on, which layers cost most, every layer's effect, and what is safe to skip."""
+"""What the effects were measured on, which layers cost most, and every layer's effect."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,13 +14,11 @@ from probes.figures.style import COLUMN, GUIDE, count, curves, heat, legend, pan
 from probes.records import Result
 from probes.records.trace import THOUGHT
 
-from .conclude import COSTLY_NATS, NEEDS_CARE, SAFE, SAFE_NATS, UNCLEAR, with_advice
 from .effects import REFERENCE, Costliest, Setup, Standout
 
 _EFFECT = "fall in log-probability (nats)"
 _EXCESS = "excess over copying\n(share of margin)"
 _BRIGHTEST_NATS = 2.0
-_MARK: dict[str, Any] = {"markersize": 5, "color": "white", "markeredgecolor": "black", "markeredgewidth": 0.5}
 
 
 def target(setup: Setup) -> str:
@@ -171,33 +168,13 @@ def windows(table: pd.DataFrame, result: Result) -> Figure:
     return legend(figure)
 
 
-def by_component(effects: pd.DataFrame) -> pd.DataFrame:
-    """For each mode and component, the layers that need care, that are safe to skip, and that are in between."""
-    rows = []
-    for (mode, component), layers in with_advice(effects).groupby(["mode", "component"], sort=False):
-        row = {"mode": mode, "component": component}
-        for advice in (NEEDS_CARE, SAFE, UNCLEAR):
-            row[advice] = _ranges(layers.loc[layers["advice"] == advice, "layer"])
-        rows.append(row)
-    return pd.DataFrame(rows)
-
-
-def _ranges(layers: Iterable[int]) -> str:
-    """Such as `0–2, 7`."""
-    ordered = np.array(sorted(layers))
-    if not len(ordered):
-        return "none"
-    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
-    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
 @plot("layers")
 def layer_map(table: pd.DataFrame, result: Result) -> Figure | None:
-    """What skipping each part of each layer costs the right tokens. Each is skipped alone, on these problems alone:
-    two that are safe apart may not be safe together."""
+    """What skipping each part of each layer alone costs the right tokens. A skip spares the worked examples, so it
+    shows where reasoning happens, and not what can be removed."""
     if not has_every_block(table, result):
         return None
-    rows = with_advice(table)
+    rows = table[table["edit"] == "skip"].copy()
     rows["row"] = rows["mode"] + ": " + rows["component"]
     figure, (ax,) = panels([count(rows)], height=max(1.7, 1.2 + 0.22 * rows["row"].nunique()))
     figure.set_figwidth(2 * COLUMN)
@@ -205,11 +182,6 @@ def layer_map(table: pd.DataFrame, result: Result) -> Figure | None:
     figure.colorbar(ax.images[0], ax=ax, label="effect (nats)", extend="max", aspect=10, pad=0.02)
     ax.set_ylabel("")
     ax.invert_yaxis()
-    rows["x"], _ = pd.factorize(rows["layer"])
-    rows["y"], names = pd.factorize(rows["row"])
+    names = rows["row"].unique()
     ax.set_yticks(range(len(names)), names)
-    markers = {SAFE: ("o", f"surely under {SAFE_NATS}"), NEEDS_CARE: ("X", f"surely over {COSTLY_NATS}")}
-    for advice, (marker, rule) in markers.items():
-        cells = rows[rows["advice"] == advice]
-        ax.plot(cells["x"], cells["y"], marker, label=f"{advice}: {rule} nats", **_MARK)
-    return legend(figure)
+    return figure

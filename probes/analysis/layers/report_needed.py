@@ -6,17 +6,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import Answer, plot
-from probes.analysis.words import in_mode, listed
+from probes.analysis.words import in_mode, named_layers
 from probes.figures.style import GUIDE, count, legend, looks, panels
 from probes.records import Estimate, Result
 
 from .conclude_needed import Needed
 from .effects import REFERENCE
 from .needed import FEWEST_TRACES, RULED_OUT
-
-
-def _layers(numbers: list[int]) -> str:
-    return f"layer {numbers[0]}" if len(numbers) == 1 else f"layers {listed(numbers)}"
 
 
 def _what(found: Needed) -> str:
@@ -30,13 +26,13 @@ def _what(found: Needed) -> str:
 
 def answer_of(found: Needed, n_layers: int) -> Answer:
     """The blocks that are needed, or that none is, or what is missing."""
-    ruin = f"; without {_layers(found.ruinous)} it can't even copy" if found.ruinous else ""
+    ruin = f"; without {named_layers(found.ruinous)} it can't even copy" if found.ruinous else ""
     if found.verdict == "some":
         skipped = len(found.needed_table)
         among = f"its {n_layers} layers"
         if skipped < n_layers:
             among = f"the {skipped} layers that a screen of all {n_layers} picked"
-        needs = f"Of {among}, the model needs {_layers(found.layers)} {in_mode(found.mode)}"
+        needs = f"Of {among}, the model needs {named_layers(found.layers)} {in_mode(found.mode)}"
         return Answer(f"{needs}{ruin}. {_cost(found)}.", "answered", found.layers)
     if found.verdict == "none":
         return Answer(

@@ -45,7 +45,7 @@ def _note(key: str) -> Path:
     return cached_assets_path("reasoning-probes", subfolder="fingerprints") / key
 
 
-def _offloaded(hf: Any, name: str) -> torch.Tensor:
+def offloaded(hf: Any, name: str) -> torch.Tensor:
     """Weights that `device_map` has put aside are held by a hook of accelerate's, on their module or one above."""
     parts = name.split(".")
     for depth in reversed(range(len(parts))):
@@ -63,7 +63,7 @@ def _hash(hf: Any, first_rows: int | None = None) -> str:
     for name, tensor in hf.state_dict(keep_vars=True).items():
         state.update(name.encode())
         if tensor.is_meta:
-            tensor = _offloaded(hf, name)
+            tensor = offloaded(hf, name)
         if not tensor.numel():
             continue
         bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]

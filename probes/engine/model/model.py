@@ -1,13 +1,16 @@
 """A loaded model: its weights, where to hook them, and how much work to do at once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from jaxtyping import Float
 from torch import Tensor
 
@@ -15,11 +18,23 @@ from probes.records import ProbesError, Trace, digest
 
 from .adopt import with_ids
 from .bridges import as_bridge
+from .checkpoint import check_room, filled_at_once, write_checkpoint
 from .compact import widen
+from .derive import (
+    BlockMatrix,
+    Recipe,
+    formats_by_name,
+    matrices_of,
+    why_config_differs,
+    why_logits_differ,
+    with_rounded,
+    without_blocks,
+)
 from .fingerprint import fingerprint
 from .positions import locate
 from .products import faster_forwards
-from .sites import BY_HEAD, Block, input_width
+from .rounding import RoundedLinear
+from .sites import BY_HEAD, Block, find_blocks, input_width
 from .vocabulary import Vocabulary
 
 
@@ -68,6 +83,8 @@ class Model:
     """If not, the model's own eager attention runs."""
     edits: tuple[Any, ...] = ()
     """They are in force in all that this model does."""
+    changes: tuple[str, ...] = ()
+    """How its network was made from the one that was loaded, such as "without layers [3]"."""
     server: RemoteWriter | None = None
     """It writes whatever needs no edit."""
     served: dict[str, Any] | None = None
@@ -90,6 +107,8 @@ class Model:
                 "Edits are hooks of ours, so `hf` would be the unedited model. If you want that, take it from the "
                 "model that you called `edited` on."
             )
+        if any(isinstance(module, RoundedLinear) for module in self.network.modules()):
+            raise ProbesError("A quantised model has layers of ours. Save it, and load that with transformers.")
         for weight in self.network.parameters():
             widen(weight)
         return self.network
@@ -102,6 +121,75 @@ class Model:
             for layer in edit.layers_in(self):
                 edit.heads_in(self, layer)
         return self._changed(edits=(*self.edits, *edits))
+
+    def without(self, layers: int | Iterable[int]) -> "Model":
+        """The model with these blocks gone at every position, and the rest numbered anew. It shares the weights."""
+        given = list(layers) if isinstance(layers, Iterable) else [layers]
+        if not all(isinstance(layer, Integral) and -self.n_layers <= int(layer) < self.n_layers for layer in given):
+            raise ProbesError(
+                f"{self.name} has layers 0 to {self.n_layers - 1}, not {given!r:.60}. Choose among those."
+            )
+        removed = sorted({int(layer) % self.n_layers for layer in given})
+        if not removed:
+            return self
+        if not set(self.layers_with("z")) - set(removed):
+            raise ProbesError(f"Without layers {removed}, {self.name} would have no attention. Keep one that has.")
+        if self.edits or not self.has_weights:
+            raise ProbesError("Blocks are removed from a model with weights and no edits. Edit the smaller one after.")
+        kept = [block for layer, block in enumerate(self.blocks) if layer not in removed]
+        try:
+            smaller = self._derived(
+                without_blocks(self.network, self.blocks, removed), kept, f"without layers {removed}"
+            )
+            reason = why_config_differs(smaller.network, self.network)
+            with self.without_dropout(), smaller.without_dropout():
+                reason = reason or why_logits_differ(self.network, self.blocks, smaller.network, removed, self.device)
+        except (ValueError, IndexError, KeyError, NotImplementedError, StrictDataclassError) as error:
+            reason = str(error).strip().partition("\n")[0]
+        if reason:
+            raise ProbesError(f"Layers {removed} can't be removed from {self.name}: {reason}. Use Edit.skip instead.")
+        return smaller
+
+    def quantized(self, recipe: Recipe) -> "Model":
+        """The model with some of its `matrices` rounded to llama.cpp's formats. It shares all its other weights.
+
+        A recipe is one format for them all, such as "Q4_0", or a dictionary of formats. Its keys are layers, pairs
+        such as (3, "mlp") and (3, "attention"), or the names of modules."""
+        if not self.has_weights:
+            raise ProbesError("Only a server has this model's weights. Load it with weights=True.")
+        formats = formats_by_name(recipe, self.matrices)
+        said = f"quantised to {', '.join(sorted(set(formats.values())))} by recipe {digest(formats)[:8]}"
+        return self._derived(with_rounded(self.network, formats), self.blocks, said)
+
+    def _derived(self, network: Any, like: Sequence[Block], change: str) -> "Model":
+        """The shortcuts that were checked on this model's blocks hold for their copies. A server has other weights."""
+        blocks = [
+            replace(new, returns_tuple=old.returns_tuple) for new, old in zip(find_blocks(network), like, strict=True)
+        ]
+        changes = (*self.changes, change)
+        derived = replace(self, network=network, blocks=blocks, changes=changes, files=(), server=None, served=None)
+        vars(derived)["_weights"] = digest(self._weights, change)
+        return derived
+
+    def save(self, folder: str | Path) -> Path:
+        """Write a checkpoint that plain `transformers` loads to the same logits, in a new or empty folder."""
+        if self.edits or not self.has_weights:
+            raise ProbesError("A checkpoint can't hold edits, and needs the weights. Save the unedited model.")
+        folder = Path(folder).expanduser()
+        check_room(self.network, folder)
+        with filled_at_once(folder) as waiting:
+            write_checkpoint(self.network, self.vocabulary.tokenizer, waiting)
+        return folder
+
+    @cached_property
+    def matrices(self) -> list[BlockMatrix]:
+        """Those of its blocks that can be rounded."""
+        return matrices_of(self.network, self.blocks)
+
+    @property
+    def alterations(self) -> tuple[str, ...]:
+        """Its changes and standing edits, as the traces that it writes record them."""
+        return (*self.changes, *(edit.description for edit in self.edits))
 
     def without_server(self) -> "Model":
         """The same model, writing by itself."""

@@ -40,10 +40,13 @@ _WIDTHS_A_TOKEN = 16
 
 
 class PackedBatch(Batch):
-    def __init__(self, model: Model, rows: Sequence[int], shared: tuple[int, ...], slots: int = 0) -> None:
+    def __init__(
+        self, model: Model, rows: Sequence[int], shared: tuple[int, ...], slots: int = 0, prefix: Prefix | None = None
+    ) -> None:
+        """`prefix` is the KV cache of the `shared` tokens, if the caller has it."""
         super().__init__(model, rows, shared)
         self.prefix_ids = shared
-        self.prefix = _prefix(model, shared)
+        self.prefix = _prefix(model, shared) if prefix is None else prefix
         self.cache = Cache(len(rows), slots)
 
     def feed(self, tokens: Mapping[int, Sequence[int]], chunk: int | None = None, last: bool = False) -> Iterator[Pass]:

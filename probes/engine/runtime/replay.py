@@ -1,7 +1,7 @@
 """Run finished traces through the model, with readers and edits."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
 
@@ -182,13 +182,20 @@ def attribute(
                         by_layer.append(reduce(x, gradient, Where(traces[row], row, layer, positions)).cpu())
                 found[row] = torch.stack(by_layer)
 
+    with frozen(model):
+        in_batches(model, traces, spans, work, _KEPT_FOR_GRADIENT * model.n_layers * model.width * model.dtype.itemsize)
+    return found
+
+
+@contextmanager
+def frozen(model: Model) -> Iterator[None]:
+    """Keep a backward pass from the weights for a while."""
     trainable = [weight.requires_grad_(False) for weight in model.network.parameters() if weight.requires_grad]
     try:
-        in_batches(model, traces, spans, work, _KEPT_FOR_GRADIENT * model.n_layers * model.width * model.dtype.itemsize)
+        yield
     finally:
         for weight in trainable:
             weight.requires_grad_(True)
-    return found
 
 
 def _spans(hooks: Hooks) -> dict[int, tuple[int, int]]:
