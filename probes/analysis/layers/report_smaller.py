@@ -101,7 +101,7 @@ def _spares_short_answers(found: Dropping, cut: RemovedSet) -> Iterator[str]:
     short = cut.change.get("direct")
     reasoning = cut.change[str(found.mode)]
     if short and short.value >= -found.tolerance and reasoning.high < min(-found.tolerance, short.low):
-        yield f"Removing {named_layers(cut.layers)} spares one-pass answers and harms reasoning: test such a cut on both."
+        yield f"Removing {named_layers(cut.layers)} spares one-pass answers and harms reasoning."
 
 
 def _against_baselines(table: pd.DataFrame) -> str:
