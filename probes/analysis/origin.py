@@ -11,7 +11,7 @@ from probes.modes.makers import advice_for
 def model_facts(model: Model, asking: Asking) -> dict[str, Any]:
     """What run.json records of the model."""
     facts = {name: getattr(model, name) for name in ("name", "revision", "fingerprint", "n_layers", "n_heads")}
-    facts |= {"parameters": model.network.num_parameters(), "dtype": str(model.dtype).removeprefix("torch.")}
+    facts |= {"parameters": model.n_parameters, "dtype": str(model.dtype).removeprefix("torch.")}
     advice = advice_for(model)
     facts |= {"device": str(model.device), "sampling": asdict(advice.sampling(asking, thinking=False))}
     facts |= {"end_ids": sorted(model.end_ids), **model.vocabulary.hashes}

@@ -17,6 +17,7 @@ from .toolkit import Vocabulary as Vocabulary
 from .toolkit import Where as Where
 from .toolkit import check_is_empty as check_is_empty
 from .toolkit import check_room as check_room
+from .toolkit import count_weights as count_weights
 from .toolkit import filled_at_once as filled_at_once
 from .toolkit import locate_numbers as locate_numbers
 from .toolkit import next_ids as next_ids

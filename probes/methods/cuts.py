@@ -11,7 +11,7 @@ from probes.modes.asker import Asker
 from probes.modes.asking import Asking
 from probes.records import ProbesError, Store, Trace
 from probes.records.trace import REPLY, THOUGHT
-from probes.text.steps import Unit, cut_into_steps
+from probes.text.steps import TraceStep, Unit, cut_into_steps
 
 ChoosePlaces = Callable[[Trace], int | Iterable[int]]
 
@@ -40,7 +40,15 @@ def step_ends(model: Model, trace: Trace, unit: Unit = "line", part: str | None 
         raise ProbesError(f"Trace {trace.id} has no part {part!r}. Give {' or '.join(map(repr, parts))}.")
     steps = cut_into_steps(trace, model.vocabulary.pieces(trace.output_ids, trace.prompt_ids), unit)
     ends = [step.tokens.stop for step in steps if step.part == part and not step.final]
-    return [0, *(end for end in ends if trace.output_ids[end - 1] not in model.end_ids)]
+    if part == THOUGHT and ends:
+        ends[-1] -= _starts_the_closing_mark(trace, steps, ends[-1])
+    return [0, *(end for end in dict.fromkeys(ends) if end and trace.output_ids[end - 1] not in model.end_ids)]
+
+
+def _starts_the_closing_mark(trace: Trace, steps: Sequence[TraceStep], end: int) -> bool:
+    """Whether the token before this place reaches past the thought, as Granite's `.</` does."""
+    (step,) = [step for step in steps if step.tokens.stop == end]
+    return bool(trace.text[trace.thought_end : step.span[1]].strip())
 
 
 def thought_tokens(trace: Trace) -> int:

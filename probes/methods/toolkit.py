@@ -28,5 +28,6 @@ from probes.engine.model.numbers import (
     Use,
     locate_numbers,
 )
+from probes.engine.model.rounding import count_weights
 from probes.engine.model.vocabulary import Vocabulary
 from probes.engine.runtime.timing import token_times

@@ -37,7 +37,7 @@ def ask(
         raise ProbesError("stop needs a thought that the model writes by itself. Use native, think or free.")
     asker.modes([mode], (), announce=not worked)
     if not worked:
-        return asker.ask(mode, edits=edits, how=partial(write_until_stopped, watch) if watch else None)
+        return asker.ask(mode, edits=edits, how=partial(write_until_stopped, watch, []) if watch else None)
     has_steps = asker.mode(mode).steps == "worked"
     if edits or not all(problem.answer and (problem.solution or not has_steps) for problem in asker.problems):
         raise ProbesError("worked=True needs each problem's answer and solution, and takes no edits. Leave it unset.")

@@ -18,7 +18,7 @@ from probes.engine.runtime.score import Candidate, Ids
 from probes.records import Trace
 from probes.text.grading import NO_ANSWER, Grade, grade, grade_first
 from probes.text.spelling import is_expression
-from probes.text.thinking import TAGS
+from probes.text.thinking import TAGS, Format
 
 from .basic import answer_turn
 from .prompts import ANSWER_CAP
@@ -26,7 +26,9 @@ from .templates import Wording
 
 _BOX = "\\boxed{"
 _MORE_DIGITS = r"[.,/]?[0-9]"
-_MORE_TEXT = r" ?[\w\\+*/^(-]|[.,][0-9]"
+_MORE_MATHS = r" ?[\w\\+/^(-]| ?\*(?!\*)|[.,][0-9]"
+_MORE_WORDS = r" ?\w"
+_MORE_LETTERS = r"\w"
 _MARK = r"[.,/]\Z"
 """After a digit, only the next token tells whether one of these ends the answer."""
 _NEGLIGIBLE = 1e-4
@@ -90,7 +92,7 @@ class AnswerCall:
             # The cut comes before the model has opened its thought.
             text = tags.begin.removeprefix(so_far.lstrip()) + text + tags.finish
         elif vocabulary.split(so_far, self.trace.opened).reply is None:
-            text += tags.finish
+            text += tags.finish if text else _rest_of_closing(tags, so_far)
 
         call = self.wording.close.rstrip()
         ending = "".join(vocabulary.pieces(context[-2:])) + text
@@ -161,17 +163,25 @@ class AnswerCall:
         if self.in_box:
             return [Candidate(ids[: count - 1], matching(re.escape(last)))]
 
-        problem = self.trace.problem
-        is_number = last[-1:].isdigit() and not problem.symbolic and not is_expression(problem.answer)
-        more = _MORE_DIGITS if is_number else _MORE_TEXT
+        more = self._more(last)
         if len(text) > end:  # its last token holds what ends it, too
             return [Candidate(ids[: count - 1], matching(f"{re.escape(last)}(?!{more})"))]
         if not last[-1:].isdigit():
-            return [Candidate(ids[:count], matching(f"(?!{more})"))]
+            # Where more was written, the grader has seen that its next token ends the answer.
+            return [Candidate(ids[:count], np.union1d(matching(f"(?!{more})"), ids[count:][:1]).astype(int))]
         ways = [Candidate(ids[:count], matching(f"(?!{more}|{_MARK})"))]
         for mark in np.setdiff1d(matching(_MARK), matching(more)).tolist():
             ways.append(Candidate((*ids[:count], mark), matching("(?![0-9])")))
         return ways
+
+    def _more(self, last: str) -> str:
+        """The pattern of text that would make an answer that ends in `last` another one."""
+        problem = self.trace.problem
+        if problem.symbolic or is_expression(problem.answer):
+            return _MORE_MATHS
+        if last[-1:].isdigit():
+            return _MORE_DIGITS
+        return _MORE_LETTERS if problem.choices else _MORE_WORDS
 
     def force(self, completion: Completion, scores: bool = True) -> Generator[Turn, None, Forced]:
         """A script that closes the thought that a completion holds, and has the model answer greedily. Without
@@ -197,6 +207,14 @@ class AnswerCall:
                 probability = yield from _probability(completion, start, ways)
         correct = graded.correct if self.trace.gold else None
         return Forced(graded.answer, correct, probability, cost, entropy, as_written)
+
+
+def _rest_of_closing(tags: Format, so_far: str) -> str:
+    """A cut may fall inside a closing mark of several tokens. One character of it may as well be the thought's own."""
+    for length in range(len(tags.last) - 1, 1, -1):
+        if tags.last in tags.finish and not tags.last[0].isalpha() and so_far.endswith(tags.last[:length]):
+            return tags.finish[tags.finish.index(tags.last) + length :]
+    return tags.finish
 
 
 def _probability(completion: Completion, start: int, ways: Sequence[Candidate]) -> Generator[Turn, None, float]:

@@ -118,10 +118,13 @@ def prepare(model: Model, stop: Stop) -> tuple[Model, Watch]:
     return model, partial(_NamedRule, rule, weights)
 
 
-def write_until_stopped(watch: Watch, writer: Writer, prompts: list[Prompt]) -> list[Trace]:
-    """A mode's code for an unaided mode. A closing may run past the cap, which is on what the model writes itself."""
-    vocabulary = writer.model.vocabulary
-    calls = [AnswerCall(vocabulary, prompt.wording, prompt.trace) for prompt in prompts]
+def write_until_stopped(watch: Watch, written: list[Trace], writer: Writer, prompts: list[Prompt]) -> list[Trace]:
+    """A mode's code for an unaided mode. A closing may run past the cap, which is on what the model writes itself.
+    `written` gathers the traces of every call, for the error of a rule that fails."""
+    calls = []
+    for prompt in prompts:
+        opened = prompt.trace.opened or ("model" if prompt.mode.thinking else None)
+        calls.append(AnswerCall(writer.model.vocabulary, prompt.wording, replace(prompt.trace, opened=opened)))
     roomy = [replace(prompt, most=prompt.most + call.room) for prompt, call in zip(prompts, calls, strict=True)]
     call_of = {id(prompt): call for prompt, call in zip(roomy, calls, strict=True)}
     begun: list[tuple[Prompt, Completion]] = []
@@ -146,7 +149,10 @@ def write_until_stopped(watch: Watch, writer: Writer, prompts: list[Prompt]) -> 
                 return
 
     try:
-        return writer.traces(roomy, script)
+        traces = writer.traces(roomy, script)
     except RuleFailed as error:
-        error.traces = [finish(prompt, completion) for prompt, completion in begun]
+        so_far = [*written, *(finish(prompt, completion) for prompt, completion in begun)]
+        error.traces = [replace(trace, edits=writer.model.edited(writer.edits).alterations) for trace in so_far]
         raise
+    written += traces
+    return traces

@@ -14,7 +14,7 @@ from probes.records import AwaitsMerge, ProbesError, Result, Store, Trace
 from probes.records.code import our_code
 
 from .disk import PARTIAL, read_json, write, write_json
-from .growth import check_growth
+from .growth import check_growth, keep_turned_on
 from .migration import FORMAT
 from .replacing import next_folder, replace_results, settle
 from .results import set_aside, write_readings, write_results, write_traces
@@ -91,6 +91,7 @@ class RunFolder(Store):
             self._refuse_other_files()
             return
         held = Run(self.path, read_info(self.path), {})
+        keep_turned_on(held.config, self.info["config"])
         changed = changes(held.config, self.info["config"])
         check_growth(held, changed)
         self.earlier = held.info

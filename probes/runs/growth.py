@@ -18,6 +18,13 @@ _SIZE_KEYS = ("depth.cell_n", "heads.causal_n", "layers.confirm_n", "entropy.for
 """These change how much is measured, and no trace."""
 
 
+def keep_turned_on(held: dict[str, Any], config: dict[str, Any]) -> None:
+    """What a run has turned on stays so where `config` leaves it to the default, or its results would be dropped."""
+    for name in ("controls", "smaller"):
+        if held.get("layers", {}).get(name) and config.get("layers", {}).get(name, False) is None:
+            config["layers"][name] = True
+
+
 def check_growth(run: Run, changed: dict[str, tuple[Any, Any]]) -> None:
     """`changed` has the old and new value of each setting that differs."""
     refused = {key: values for key, values in changed.items() if not _adds(run, key, *values)}

@@ -85,7 +85,7 @@ def test_a_bad_table_is_refused(change, said):
 
 def concluded(thoughts):
     table = table_of(thoughts, cost=5)
-    table = table.assign(family=table["problem"], held_out=table["problem"] % 2 == 1)
+    table = table.assign(id=table["problem"], family=table["problem"], held_out=table["problem"] % 2 == 1)
     return conclude(Readings({"checks": table}, {"mode": "native", "every": 64, "tolerance": 0.02}))
 
 
@@ -132,3 +132,10 @@ def test_the_advice_can_be_pasted_and_the_run_opens(act, tmp_path):
     assert all(trace.correct and len(trace.output_ids) < 500 for trace in ask(model, problems[:5], "native", stop=stop))
     assert load_run(result.save(tmp_path / "run")).summary["exit"]["stop"] == stop
     assert (tmp_path / "run/figures/early_exit.png").exists()
+
+
+def test_other_columns_change_nothing_and_the_last_row_is_the_final_one():
+    table = table_of([["3", "3", "3", "7"], ["7", "7", "7"]])
+    pd.testing.assert_frame_equal(score_exits(table.assign(id=range(7), family="qwen")), score_exits(table))
+    table.loc[3, "tokens"] = 250
+    assert score_exits(table).query("rule == 'full'")["accuracy"].item() == 1

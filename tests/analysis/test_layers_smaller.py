@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
-from probes import Asking, analyze_layers, load_model, load_run, make_problems
+from probes import Asking, analyze_layers, ask, load_model, load_run, make_problems
 from probes.analysis.layers.smaller import choose_formats, choose_spared, is_within, mean_bits, problems_needed
 from probes.records.formats import WEIGHT_FORMATS
 
@@ -126,3 +126,11 @@ def test_the_layers_that_are_spared_are_the_most_fragile_that_fit(bits, spared):
     matrices = pd.DataFrame({"layer": range(40), "component": "mlp", "size": 100, "kl": 1.0})
     matrices.loc[[3, 7], "kl"] = [5, 9]
     assert np.flatnonzero(choose_spared(matrices, bits)).tolist() == spared
+
+
+def test_given_traces_are_no_baseline_for_a_removal(with_decoys):
+    """A model that only guesses wrote them, so against those any removal would look harmless."""
+    traces = ask(with_decoys.without([2]), planted.Lookup().problems(None, 40, 0), "direct")
+    result = analyze_layers(with_decoys.without([0, 1]), traces, controls=False, smaller=True, tolerance=0.5)
+    assert result.summary["removable"] == []
+    assert result.tables["rewritten"]["change"].item() < -0.5

@@ -51,6 +51,7 @@ def test_a_log_alone_is_reported(probes):
     printed = probes("model.name=null", f"traces={path}", "n=40", "out=run")
     run = load_run("run")
     assert f"is {np.mean([trace.correct for trace in run.traces]):.2f} [" in printed
+    assert "which pool 6b_finetuning (" in printed
     assert run.tables["samples"]["k"].tolist() == [1, 2, 3, 4]
     assert (run.folder / "figures/samples.png").exists()
 

@@ -134,6 +134,7 @@ def test_a_quantised_model_equals_one_whose_weights_gguf_has_rounded(kind, tmp_p
         weight = weight.T if kind == "gpt2" else weight
         if matrix.component == "attention":
             weight[:] = by_gguf(weight.contiguous(), "Q4_0" if matrix.layer == 1 else "Q8_0")
+    assert rounded.n_parameters == model.n_parameters
     trace = tiny.traces()[0]
     expected = tiny.logits(twin, trace.ids)
     ((reading,),) = replay(rounded, [trace], [Reader("logits", positions="all")])
@@ -149,7 +150,13 @@ def test_llama_quantize_follows_a_recipe_to_our_error(tmp_path):
     shape = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "num_key_value_heads": 1}
     hf = tiny.build(num_hidden_layers=1, tie_word_embeddings=True, **shape)
     model = load_model(hf, tokenizer=tiny.tokenizer())
-    recipe = dict(zip([matrix.name for matrix in model.matrices], list(WEIGHT_FORMATS)[1:], strict=True))
+    recipe = dict(
+        zip(
+            [matrix.name for matrix in model.matrices],
+            ["Q5_0", "Q8_0", "Q3_K", "IQ4_XS", "Q6_K", "Q5_K", "Q4_K"],
+            strict=True,
+        )
+    )
     (tmp_path / "types.txt").write_text("".join(tensor_types(recipe, model)))
     llama.write_gguf(model, tmp_path / "whole.gguf")
     command = [QUANTIZE, "--tensor-type-file", "types.txt", "whole.gguf", "small.gguf", "Q4_K_M"]

@@ -17,6 +17,7 @@ from probes.methods.cuts import Cut, step_ends
 from probes.methods.forcing import answer_call, score_answers
 from probes.modes.asker import Asker
 from probes.modes.exits import ExitRule, is_met, signal
+from probes.text.verdicts import graded
 
 PROBLEMS = [Problem(f"What is {number}?", "12"[number % 2], id=f"p{number}") for number in range(12)]
 SAMPLED = Asking(examples=0, temperature=1, max_tokens=40)
@@ -230,3 +231,25 @@ def test_a_rule_that_raises_loses_nothing():
         assert kept.output_ids == whole.output_ids[: len(kept.output_ids)]
     assert max(len(trace.output_ids) for trace in raised.value.traces) == 20
     assert len(resume(model, raised.value.traces, lambda trace: len(trace.output_ids), asking=SAMPLED)) == 3
+
+
+def test_a_rule_that_raises_late_keeps_the_earlier_units_too(monkeypatch):
+    monkeypatch.setattr(type(tiny.chatterer()), "writing_unit", 1)
+    with pytest.raises(ProbesError) as raised:
+        ask(tiny.chatterer(), PROBLEMS[:3], "native", asking=SAMPLED, stop=lambda trace: 0 / (trace.id != "p2"))
+    assert raised.value.traces[:2] == thoughts()[:2]
+
+
+def test_a_closing_mark_of_several_tokens_is_never_doubled():
+    tokenizer = tiny.tokenizer(tiny.OPENS_A_THOUGHT.replace("think", "reason"))
+    tokenizer.add_tokens([".</"])
+    hf = tiny.build(vocab_size=tiny.VOCABULARY + 1)
+    model = load_model(hf, tokenizer=tokenizer, thought_marks=["<reason>", "</reason>"])
+    blank = Asker(model, PROBLEMS).prompt("native", PROBLEMS[0]).trace
+    text = "So.\nIt is 1.</reason>\\boxed{1}"
+    (trace,) = model.adopt([graded(replace(blank, text=text, output_ids=model.vocabulary.encode(text)))])
+    last = step_ends(model, trace)[-1]
+    call = answer_call(Asker(model, PROBLEMS), trace)
+    for kept, stop in ((last, ""), (last + 1, "."), (last + 3, ".")):
+        ids = trace.output_ids[:kept]
+        assert "".join(model.vocabulary.pieces(ids + call.lead(ids))).startswith(f"So.\nIt is 1{stop}</reason>\nThe")

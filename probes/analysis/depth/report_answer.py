@@ -138,7 +138,8 @@ def one_pass_sentences(found: OnePass) -> Iterator[str]:
 def one_pass(table: pd.DataFrame, result: Result) -> Figure:
     """One-pass accuracy on chains of set depth, with 95% confidence intervals. The black cross is the limit. Beside
     it, at one length: the fall from the last step alone to the shallow twin is the cost of length, and that from the
-    twin to the whole chain is the cost of depth. A hollow mark is one wording."""
+    twin to the whole chain is the cost of depth. Where a twin with the needed line last is shown, depth's cost is
+    taken from that one. A hollow mark is one wording."""
     found = result.summary["one_pass"]
     forms = result.tables.get("forms")
     titles = [count(table, "a depth")]

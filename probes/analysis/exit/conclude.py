@@ -67,6 +67,7 @@ class Exit:
 def conclude(readings: Readings) -> Exit:
     """By the rule above."""
     checks = readings.rows("checks")
+    checks = checks.assign(problem=checks["family"], sample=checks["id"])  # a family's problems are resampled together
     tolerance = readings.facts["tolerance"]
     every = readings.facts["every"]
     halves = {"choosing": checks[~checks["held_out"]], "held out": checks[checks["held_out"]]}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from probes.analysis.reporting import Answer, Headline, plot
 from probes.analysis.words import as_percent, in_points
 from probes.figures.style import GREY, GUIDE, count, legend, looks, panels
-from probes.modes.exits import CAP
+from probes.modes.exits import CAP, PROBE
 from probes.records import Estimate, Result
 
 from .conclude import FEWEST_A_HALF, WORTH_HAVING, Exit, ScoredExit
@@ -35,6 +35,11 @@ def answer(found: Exit) -> Answer:
     return Answer(said, "open", grow={"n": min(_MOST_GROWTH, max(2, math.ceil((width / WORTH_HAVING) ** 2)))})
 
 
+def _pasted(scored: ScoredExit) -> str:
+    where = " (put the run's folder before that file)" if scored.rule == PROBE else ""
+    return f'stop="{scored.stop}"{where}'
+
+
 def _effect(scored: ScoredExit) -> str:
     return (
         f"saves {as_percent(scored.tokens_saved)} of the thought's tokens and changes accuracy by "
@@ -45,10 +50,10 @@ def _effect(scored: ScoredExit) -> str:
 def _advice(found: Exit) -> str:
     for scored in (found.contender, found.cap):
         if scored and scored.stop == found.stop:
-            return f'stop="{scored.stop}" {_effect(scored)}.'
+            return f"{_pasted(scored)} {_effect(scored)}."
     loss = f"a loss of {100 * found.tolerance:g} points of accuracy"
     if found.verdict != "a rule" and found.contender and found.contender.is_tolerable:
-        return f'No cap saves tokens within {loss}, while stop="{found.contender.stop}" {_effect(found.contender)}.'
+        return f"No cap saves tokens within {loss}, while {_pasted(found.contender)} {_effect(found.contender)}."
     return f"Keep the full thought: no early exit that was chosen saves tokens within {loss}."
 
 

@@ -53,13 +53,12 @@ class ForcedThoughts:
 
     def __init__(self, table: pd.DataFrame) -> None:
         table = _checked(table)
-        keys = [name for name in ("id", "problem", "sample") if name in table]
-        table = table.assign(thought=table.groupby(keys, sort=False).ngroup())
+        table = _up_to_final(table.assign(thought=table.groupby(["problem", "sample"], sort=False).ngroup()))
         self.rows = table.sort_values(["thought", "tokens"], kind="stable", ignore_index=True)
         thought = self.rows["thought"].to_numpy()
         self.first = np.flatnonzero(np.diff(thought, prepend=-1))
         self.last = np.append(self.first[1:], len(thought)) - 1
-        self.problems = self.rows["family" if "family" in table else "problem"].to_numpy()[self.first]
+        self.problems = self.rows["problem"].to_numpy()[self.first]
         self.tokens = self.rows["tokens"].to_numpy(float)
         self.right = self.rows["correct"].to_numpy(float)
         self.cost = self.rows["cost"].to_numpy(float, copy=True)
@@ -151,6 +150,16 @@ class ForcedThoughts:
         return (1 - share) * self._under_caps[above - 1].right + share * self._under_caps[above].right
 
 
+def _up_to_final(table: pd.DataFrame) -> pd.DataFrame:
+    """Where the forced rows come in order, a sample's last row is its final one, even if some place lies past its end.
+    In a table that is out of order, the one with most tokens is."""
+    forced = table[table.duplicated("thought", keep="last")]
+    steps = forced.groupby("thought")["tokens"].diff().dropna()
+    if steps.empty or (steps < 0).any():
+        return table
+    return table[table["tokens"] <= table.groupby("thought")["tokens"].transform("last")]
+
+
 def _checked(table: Any) -> pd.DataFrame:
     """With answers as text or None, and numbers as numbers."""
     if not isinstance(table, pd.DataFrame) or table.empty:
@@ -158,8 +167,8 @@ def _checked(table: Any) -> pd.DataFrame:
     if missing := [name for name in _NEEDED if name not in table]:
         raise ProbesError(f"The table has no column {missing[0]!r}. It needs {', '.join(_NEEDED)}.")
     table = table.reset_index(drop=True).assign(cost=table["cost"].fillna(0).to_numpy() if "cost" in table else 0)
-    for name in ("id", "problem", "sample", "tokens"):
-        if name in table and table[name].isna().any():
+    for name in ("problem", "sample", "tokens"):
+        if table[name].isna().any():
             raise ProbesError(f"Row {table[name].isna().argmax()} has no {name}. Fill it in, or leave its sample out.")
     for name in {"tokens", "cost", "probability", "entropy", "probe"} & set(table):
         numbers = pd.to_numeric(table[name], errors="coerce")
@@ -177,7 +186,7 @@ def _checked(table: Any) -> pd.DataFrame:
     if right.isna().any():
         row = right.isna().argmax()
         raise ProbesError(f"Row {row} has {table['correct'][row]!r} as `correct`. Grade each answer as true or false.")
-    keys = [name for name in ("id", "problem", "sample", "tokens") if name in table]
+    keys = ["problem", "sample", "tokens"]
     is_repeated = table.duplicated(keys) & (table["tokens"] < table.groupby(keys[:-1])["tokens"].transform("max"))
     if is_repeated.any():
         raise ProbesError(

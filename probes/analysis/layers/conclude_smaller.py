@@ -51,6 +51,8 @@ class Dropping:
 
 @dataclass(frozen=True, kw_only=True)
 class FragilePart:
+    """As the whole model numbers it."""
+
     layer: int
     component: str
     kl: Estimate
@@ -193,7 +195,7 @@ def _quantising(readings: Readings, facts: dict[str, Any]) -> Quantising:
             bits=recipe["format"].map(bits_of)
         )
     return Quantising(
-        fragile=_fragile(readings),
+        fragile=_fragile(readings, facts.get("removable", [])),
         asked_bits=readings.facts["options"]["bits"],
         whole_gb=2 * facts["parameters"] / 1e9,
         cost=costs.get("recipe"),
@@ -203,7 +205,7 @@ def _quantising(readings: Readings, facts: dict[str, Any]) -> Quantising:
     )
 
 
-def _fragile(readings: Readings) -> list[FragilePart]:
+def _fragile(readings: Readings, removed: list[int]) -> list[FragilePart]:
     """The parts that are fragile in most traces, the costliest first. A mean may owe all to one token."""
     rows = readings.rows("rounding", format=MEASURED_FORMAT)
     matrices = readings.rows("matrices").groupby(["layer", "component"])
@@ -211,7 +213,7 @@ def _fragile(readings: Readings) -> list[FragilePart]:
     found = []
     for part, own in rows.groupby(["layer", "component"]):
         bar = max(FRAGILE_FACTOR * usual[part[1]], IDLE_NATS)
-        if own["kl"].median() > bar:
+        if own["kl"].median() > bar and part[0] not in removed:
             kl = over_problems(own, "kl", AMOUNT)
             matrix = next(iter(matrices.get_group(part).query("share > 0.5")["name"]), None)
             found.append(FragilePart(layer=int(part[0]), component=part[1], kl=kl, matrix=matrix))

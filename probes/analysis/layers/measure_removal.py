@@ -72,6 +72,12 @@ def measure_removal(
     # Sets are tried from the smallest, up to the first that fails. So no correction for their number is needed.
     chosen_on = {trace.problem.id for trace in choosing.traces}
     problems = in_turn(problem for problem in problems_of(traces[main]) if problem.id not in chosen_on)
+    if not problems:
+        return Removal(tables, facts | {"obstacle": "unsolved"}, [])
+    if asker.given or model.server:
+        # Those traces may be of another writer or other prompts, so the whole model is asked as the smaller ones are.
+        whole = Asker(model.without([]), problems, asker.asking, asker.store, asker.stamp)
+        traces = {mode: whole.ask(mode, label=" of the whole model") for mode in traces if mode != "imported"}
     is_solved = accuracy(traces[main]).low > chance(asker.problems)
     kls = tables["removal"].query("order == @GREEDY").groupby("removed")["kl"].mean()
     rewritten = []
@@ -215,9 +221,11 @@ def _size_and_speed(asker: Asker, sets: list[list[int]], like: Trace, text: Path
     takes to write a token of one trace. The models are timed in turn, so that a slow moment falls on all alike."""
     model = asker.model.without_server()
     plain = read_text(text) if text else (files("probes.conf") / "data/plain-text.txt").read_text("utf-8")
-    ids, _ = model.vocabulary.prompt(plain, 0, chat=False)
-    length = min(_TEXT_ROW, model.context)
-    pieces = [ids[start : start + length] for start in range(0, min(len(ids) - 1, _TEXT_TOKENS), length)]
+    with_opening, _ = model.vocabulary.prompt(plain, 0, chat=False)
+    ids = model.vocabulary.encode(plain)
+    opening = with_opening[: -len(ids)]  # a model that has a first token of its own needs it in every row
+    length = min(_TEXT_ROW, model.context - 1)
+    pieces = [opening + ids[start : start + length] for start in range(0, min(len(ids), _TEXT_TOKENS), length)]
     rows = [Trace(Problem("", ""), prompt_ids=piece[:1], output_ids=piece[1:]) for piece in pieces if piece[1:]]
     timed = Trace(Problem("", ""), prompt_ids=like.ids[:1], output_ids=(like.ids * _TIMED_TOKENS)[:_TIMED_TOKENS])
 
@@ -228,7 +236,7 @@ def _size_and_speed(asker: Asker, sets: list[list[int]], like: Trace, text: Path
         for one, layers, own in zip(models, sets, np.median(seconds, axis=(0, 2)), strict=True):
             (readings,) = replay(one, rows, [Reader("logits", token_logprob, positions="predicting")])
             logprob = torch.cat([reading.values[0] for reading in readings]).mean()
-            row = {"removed": len(layers), "layers": _spelled(layers), "parameters": one.network.num_parameters()}
+            row = {"removed": len(layers), "layers": _spelled(layers), "parameters": one.n_parameters}
             found.append(row | {"perplexity": (-logprob).exp().item(), "seconds": float(own)})
         return [found]
 

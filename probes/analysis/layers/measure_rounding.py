@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from probes.analysis.tidy import stacked
+from probes.methods import count_weights
 from probes.methods.divergence import rounding_attribution
 
 from .measure_halves import Half
@@ -41,14 +42,15 @@ def measure_rounding(choosing: Half, held_out: Half, removable: list[int], bits:
 
     matrices = pd.DataFrame(model.matrices)
     matrices["size"] = matrices["outputs"] * matrices["inputs"]
-    in_blocks = sum(weight.numel() for block in model.blocks for weight in block.module.parameters())
-    # A part's measured KL is shared out among its matrices by their attribution.
-    matrices["share"] = matrices["name"].map(_attribution(choosing))
-    by_part = matrices.groupby(["layer", "component"])
-    matrices["share"] = (matrices["share"] / by_part["share"].transform("sum")).fillna(0)
+    in_blocks = sum(count_weights(block.module) for block in model.blocks)
+    attribution = matrices["name"].map(_attribution(choosing))
+    of_part = attribution.groupby([matrices["layer"], matrices["component"]]).transform("sum")
+    matrices["share"] = (attribution / of_part).fillna(0)
     matrices["kl"] = matrices["share"] * kls[pd.MultiIndex.from_frame(matrices[["layer", "component"]])].to_numpy()
+    if model.dtype.itemsize < 4:  # any change then sets off rounding errors that are as large as one part's KL
+        matrices["kl"] = (kls.sum() * attribution / attribution.sum()).fillna(0)
     tables["matrices"] = matrices
-    parameters = model.network.num_parameters()
+    parameters = model.n_parameters
     facts = {"parameters": parameters, "parameters_outside_blocks": parameters - in_blocks}
     if matrices["size"].sum() < _COVERED * in_blocks:
         return Rounding(tables, facts)

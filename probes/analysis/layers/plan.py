@@ -25,9 +25,9 @@ _AFTER_A_SKIP = 0.5
 
 
 def settled(options: LayersOptions, asker: Asker) -> LayersOptions:
-    """With the defaults that go by the model. Blocks are not removed from one that is edited or rounded."""
+    """With the defaults that go by the model. Blocks are not removed from one under edits."""
     model = asker.model
-    options = options.settled(model.network.num_parameters(), model.device.type == "cpu")
+    options = options.settled(model.n_parameters, model.device.type == "cpu")
     return replace(options, smaller=False) if model.edits and not options.export else options
 
 

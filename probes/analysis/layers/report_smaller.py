@@ -32,7 +32,7 @@ def smaller_takeaways(found: Smaller) -> Iterator[Takeaway]:
         return
     yield Takeaway("What can be dropped?", _dropping(found.dropping))
     if found.quantising:
-        yield Takeaway("What should keep its precision?", _quantising(found.quantising, bool(found.removable)))
+        yield Takeaway("What should keep its precision?", _quantising(found.quantising, found.removable))
 
 
 def _changes(cut: RemovedSet) -> str:
@@ -67,15 +67,19 @@ def _is_beyond(found: Dropping, cut: RemovedSet) -> bool:
     return any(change.high < -found.tolerance for change in cut.change.values())
 
 
-def _quantising(found: Quantising, has_removed: bool) -> str:
-    parts = [f"layer {part.layer}'s {_COMPONENTS[part.component]}" for part in found.fragile]
+def _quantising(found: Quantising, removed: list[int]) -> str:
+    parts = []
+    for part in found.fragile:
+        after = part.layer - sum(layer < part.layer for layer in removed)
+        renumbered = f" (layer {after} after the removal)" if after != part.layer else ""
+        parts.append(f"layer {part.layer}'s {_COMPONENTS[part.component]}{renumbered}")
     said = f"Keep {listed(parts)} at higher precision." if parts else "No layer is much more fragile than the rest."
     if not (found.cost and found.even_cost):
         return f"{said} There is no recipe, since much of this model is not in matrices that we can round."
     cost = found.cost
     least = ", the least that its widths allow" if cost.bits > found.asked_bits + 1e-6 else ""
     return (
-        f"{said} {'With those blocks gone, the' if has_removed else 'The'} recipe has {cost.bits:.2f} bits a weight"
+        f"{said} {'With those blocks gone, the' if removed else 'The'} recipe has {cost.bits:.2f} bits a weight"
         f"{least}, takes about {cost.gb:.3g} GB in place of {found.whole_gb:.3g}, and costs a KL of {cost.kl:.4f} nats "
         f"a token on held-out traces, against {found.even_cost.kl:.4f} for {found.even_cost.bits:.2f} bits everywhere."
     )

@@ -32,6 +32,8 @@ class ModeSamples:
     cut_off: Estimate
     length: dict[str, Estimate]
     """By verdict."""
+    by_author: dict[str, Estimate] | None = None
+    """Accuracy, where a log's samples name several models."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +86,9 @@ def _of_mode(traces: Sequence[Trace], unit: str) -> ModeSamples:
         if own := by_verdict.get(verdict):
             found = mean(lengths(own, unit), owners(own))
             length[verdict] = found._replace(low=float(np.maximum(found.low, 0)))
+    authors = grouped(graded, lambda trace: trace.source.get("author", "others"))
     return ModeSamples(
+        by_author={author: accuracy(own) for author, own in authors.items()} if len(authors) > 1 else None,
         traces=len(traces),
         accuracy=accuracy(graded),
         accuracy_bound=proportion([trace.correct or trace.cut_off for trace in graded], owners(graded)),

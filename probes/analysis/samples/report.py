@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import Headline, Takeaway, plot
-from probes.analysis.words import in_mode
+from probes.analysis.words import in_mode, listed
 from probes.figures.style import COLOURS, curves, legend, panels_by
 from probes.records import Estimate, Result
 
@@ -35,6 +35,8 @@ def _accuracy(mode: str, found: ModeSamples) -> str:
     if not found.accuracy.n:
         return f"The {found.traces} traces have no gold answers, and so no accuracy; {found.cut_off:.0%} were cut off."
     said = f"Accuracy {in_mode(mode)} is {found.accuracy}, over {found.accuracy.n} problems and {found.traces} traces"
+    if found.by_author:
+        said += f", which pool {listed([f'{author} ({own.value:.2f})' for author, own in found.by_author.items()])}"
     if not found.cut_off.value:
         return f"{said}; none was cut off."
     return f"{said}; {found.cut_off:.0%} were cut off, and it would be {found.accuracy_bound} if those were right."

@@ -33,7 +33,7 @@ from .derive import (
 from .fingerprint import fingerprint
 from .positions import locate
 from .products import faster_forwards
-from .rounding import RoundedLinear
+from .rounding import RoundedLinear, count_weights
 from .sites import BY_HEAD, Block, find_blocks, input_width
 from .vocabulary import Vocabulary
 
@@ -131,7 +131,7 @@ class Model:
             )
         removed = sorted({int(layer) % self.n_layers for layer in given})
         if not removed:
-            return self
+            return self._changed(changes=(*self.changes, "without layers []"), server=None, served=None)
         if not set(self.layers_with("z")) - set(removed):
             raise ProbesError(f"Without layers {removed}, {self.name} would have no attention. Keep one that has.")
         if self.edits or not self.has_weights:
@@ -230,6 +230,11 @@ class Model:
     def n_layers(self) -> int:
         """Its blocks, whether or not they have attention."""
         return len(self.blocks)
+
+    @cached_property
+    def n_parameters(self) -> int:
+        """Rounded ones included."""
+        return count_weights(self.network)
 
     @cached_property
     def n_heads(self) -> int:
@@ -338,7 +343,7 @@ class Model:
     def unit_tokens(self) -> float:
         """Tokens to replay in one unit of saved work: about a minute's worth, at two operations a weight."""
         operations = 1e13 if self.device.type == "cpu" else 2e15
-        return operations / (2 * self.network.num_parameters())
+        return operations / (2 * self.n_parameters)
 
     def layers_with(self, site: str) -> list[int]:
         """Those that have this site."""

@@ -180,3 +180,9 @@ class RoundedLinear(nn.Module):
     def extra_repr(self) -> str:
         """For printing."""
         return f"{self.in_features}, {self.out_features}, {self.format}"
+
+
+def count_weights(module: nn.Module) -> int:
+    """Its parameters, and the weights of its rounded layers."""
+    rounded = [part.codes for part in module.modules() if isinstance(part, RoundedLinear)]
+    return sum(weights.numel() for weights in (*module.parameters(), *rounded))
