@@ -55,9 +55,14 @@ class Needs(NamedTuple):
     """Whether every problem must have a gold answer."""
 
 
+def reasoning_first(asker: "Asker", modes: Sequence[str]) -> list[str]:
+    """Those that write steps, and then the others. The first is the main one."""
+    return sorted(modes, key=lambda mode: asker.mode(mode).one_pass)
+
+
 def reasoning_mode(asker: "Asker", modes: Sequence[str]) -> str:
-    """The first that writes steps, or else the first."""
-    return min(modes, key=lambda mode: asker.mode(mode).one_pass)
+    """The main one."""
+    return reasoning_first(asker, modes)[0]
 
 
 class JobPlan(NamedTuple):

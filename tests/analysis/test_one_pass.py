@@ -141,14 +141,25 @@ def test_at_most_one_in_twenty_answers_is_wrong_over_simulated_runs(monkeypatch)
     assert np.mean(is_right) >= 0.95
 
 
+def test_with_few_pairs_one_of_two_costs_is_seldom_named_alone():
+    rng = np.random.default_rng(0)
+    causes = []
+    for _ in range(150):
+        rows = []
+        for form, accuracy in {"alone": 0.9, "anywhere": 0.65, "whole": 0.4}.items():
+            rows += [{"family": i, "form": form, "wording": 0, "right": 1.0 * (rng.random() < accuracy)} for i in range(30)]
+        causes.append(cause_of(paired_costs(pd.DataFrame(rows), length=2)))
+    assert causes.count("depth") + causes.count("length") <= 3  # without the margin, one run in twenty
+
+
 @pytest.mark.parametrize(
     ("twin", "whole", "cause"),
-    [(16, 14, "length"), (16, 10, "undetermined"), (16, 4, "both"), (37, 10, "depth"), (37, 33, "undetermined")],
+    [(32, 28, "length"), (32, 8, "both"), (77, 20, "depth"), (77, 75, "undetermined")],
 )
 def test_a_cause_stands_alone_only_where_the_other_cost_is_shown_to_be_small(twin, whole, cause):
-    # Of 40 problems, so many are right. The first three of the whole chains are right where their twins are not.
-    right = {"alone": range(40), "anywhere": range(3, 3 + twin), "whole": range(whole)}
+    # Of 80 problems, so many are right. The first three of the whole chains are right where their twins are not.
+    right = {"alone": range(80), "anywhere": range(3, 3 + twin), "whole": range(whole)}
     rows = []
     for form, solved in right.items():
-        rows += [{"family": index, "form": form, "wording": 0, "right": float(index in solved)} for index in range(40)]
+        rows += [{"family": index, "form": form, "wording": 0, "right": float(index in solved)} for index in range(80)]
     assert cause_of(paired_costs(pd.DataFrame(rows), length=2)) == cause

@@ -24,6 +24,9 @@ LARGE = 0.25
 """A cost that is not shown is set aside only if its interval lies under this."""
 FEWEST_PAIRS = 20
 """With fewer, intervals are so wide that most of the causes that met the rule would do so by luck."""
+_ENOUGH_PAIRS = 80
+_MARGIN = 0.15
+"""Under `_ENOUGH_PAIRS`, few runs meet the rule, and too many of those by luck. So its bars move by up to this."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,16 +73,18 @@ def paired_costs(rows: pd.DataFrame, length: int) -> PairedCosts:
 
 def cause_of(costs: PairedCosts) -> str:
     """There must be a fall to explain. A cost is then a cause if its 95% interval lies above zero, and the only one
-    if the other's interval lies under both `LARGE` and this cost."""
+    if the other's interval lies under both `LARGE` and this cost. With few pairs, zero and `LARGE` must be cleared by
+    a margin."""
     of_depth = costs.depth_cost
     of_length = costs.length_cost
+    margin = _MARGIN * max(0, 1 - of_depth.n / _ENOUGH_PAIRS)
     if of_depth.n < FEWEST_PAIRS or costs.fall.low <= 0:
         return UNDETERMINED
-    if of_depth.low > 0 and of_length.low > 0:
+    if of_depth.low > margin and of_length.low > margin:
         return BOTH
-    if of_depth.low > 0 and of_length.high < min(LARGE, of_depth.value):
+    if of_depth.low > margin and of_length.high < min(LARGE - margin, of_depth.value):
         return DEPTH
-    if of_length.low > 0 and of_depth.high < min(LARGE, of_length.value):
+    if of_length.low > margin and of_depth.high < min(LARGE - margin, of_length.value):
         return LENGTH
     return UNDETERMINED
 

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from probes import Reader
 from probes.analysis.common import identity, replayed_tokens, spread, working_part
+from probes.analysis.planning import reasoning_first
 from probes.analysis.replays import Arrays, ReadRequest, read, settling_request
 from probes.analysis.tidy import stacked
 from probes.methods import Layout, Logits, Sampling, Vocabulary, Where, locate_numbers, token_logprob
@@ -42,7 +43,7 @@ _ROUNDING = 0.05
 
 def _ask(asker: Asker, modes: Sequence[str] | None) -> dict[str, list[Trace]]:
     """The main mode comes first."""
-    chosen = sorted(asker.modes(modes, MODES), key=lambda mode: asker.mode(mode).one_pass)
+    chosen = reasoning_first(asker, asker.modes(modes, MODES))
     traces = {}
     for mode in chosen:
         traces[mode] = [trace for trace in asker.ask(mode) if trace.output_ids]

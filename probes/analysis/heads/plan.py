@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probes.analysis.common import replayed_tokens
-from probes.analysis.planning import WITH_GRADIENTS, Needs, Pilot, Stage
+from probes.analysis.planning import WITH_GRADIENTS, Needs, Pilot, Stage, reasoning_first
 from probes.modes.asker import Asker
 
 from . import HeadsOptions
@@ -45,7 +45,7 @@ class Sizes(NamedTuple):
 
 def modes_of(asker: Asker, modes: Sequence[str] | None) -> list[str]:
     """The main one comes first: the first that writes steps, or else the first."""
-    return sorted(asker.modes(modes, MODES), key=lambda mode: asker.mode(mode).one_pass)
+    return reasoning_first(asker, asker.modes(modes, MODES))
 
 
 def sizes(chains: WorkedChains, options: HeadsOptions) -> Sizes:
