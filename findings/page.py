@@ -144,11 +144,19 @@ def _cards(runs: dict[str, Run]) -> Iterator[str]:
         )
 
 
-def _study(run: Run) -> Iterator[str]:
-    yield "\n## The default study\n\nThese are the answers of `make run`.\n"
+ANSWERED = {
+    "study": ("The default study", "These are the answers of `make run`."),
+    "granite-math500": ("The study of a thinking model", "Granite 3.3 2B on MATH-500, in bfloat16."),
+    "exit": ("Early exit from its thoughts", "These are the same 70 thoughts."),
+    "smaller": ("A smaller SmolLM2-1.7B", "This is the default layer report, on chains of sums."),
+}
+"""The runs whose own answers the page repeats, each with its heading and opening."""
+
+
+def _answers(run: Run, heading: str, opening: str) -> Iterator[str]:
+    yield f"\n## {heading}\n\n{opening}\n"
     for result in run.results.values():
-        (takeaway,) = answers_of(result)
-        yield f"- **{takeaway.question}** {takeaway.sentence}"
+        yield from (f"- **{takeaway.question}** {takeaway.sentence}" for takeaway in answers_of(result))
 
 
 def _thinking(run: Run) -> Iterator[str]:
@@ -181,8 +189,8 @@ def _commands(runs: dict[str, Run]) -> Iterator[str]:
 
 def text(runs: dict[str, Run]) -> str:
     lines = [OPENING, *(f"- {change}" for change in CHANGED), CLOSING, *_ledger(runs)]
-    if "study" in runs:
-        lines += _study(runs["study"])
+    for name, words in ANSWERED.items():
+        lines += _answers(runs[name], *words) if name in runs else ()
     if set(ladder.RUNGS) <= set(runs):
         lines += _ladder(runs)
     if set(CARDS) <= set(runs):

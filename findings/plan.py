@@ -11,7 +11,6 @@ MATH500 = "task=math500 task.path={math500}/test.json"
 SOLUTIONS = "traces={gsm8k}/model-solutions-first-300.jsonl"
 _TRAINING_SPLIT = "task.examples={gsm8k}/train-first-500.jsonl"
 _DEPTH = "experiment=depth depth.wordings=1"
-_THINKING = "modes=[direct,native]"
 _SCALING = "experiment=scaling scaling.seeds=2"
 
 RUNS = {
@@ -25,7 +24,9 @@ RUNS = {
     **{name: f"{_DEPTH} {GSM8K} {_TRAINING_SPLIT} {card.settings}" for name, card in CARDS.items()},
     "thinking": f"model=smollm3-3b {GSM8K} modes=[direct,native] n=12",
     "granite": f"model=granite3.3-2b {GSM8K} modes=[direct,native] n=6",
-    "granite-math500": f"experiment=write model=granite3.3-2b model.dtype=bfloat16 {MATH500} {_THINKING} n=70",
+    "granite-math500": f"model=granite3.3-2b model.dtype=bfloat16 {MATH500}",
+    "exit": "experiment=exit model=granite3.3-2b model.dtype=bfloat16 traces=outputs/reference/granite-math500",
+    "smaller": "experiment=layers model=smollm2-1.7b",
     "scaling": f"{_SCALING} modes=[direct]",
     "scaling-matched": f"{_SCALING} modes=[direct] scaling.match_parameters=true",
     "scaling-answers": f"{_SCALING} modes=[direct,filler] scaling.supervision=answers",
