@@ -213,7 +213,7 @@ def _trace(entry: Entry, problem: Problem, reply: Reply, marks: Format | None) -
     parts = split_thought(text, opened, marks)
     cut_off = is_cut_off(entry.row, reply.reason, is_thinking=parts.reply is None)
     logged = {"correct": is_right(entry.row, reply.verdict), "logprobs": reply.logprobs or None}
-    logged["author"] = reply.author or None
+    source |= {"author": reply.author} if reply.author else {}
     source |= {key: value for key, value in logged.items() if value is not None}
     if marks:
         source["thought_marks"] = [marks.open, marks.close]

@@ -58,7 +58,7 @@ def mean_activations(
     sums = {site: RunningSum() for site in sites}
     by_site = replay(model, traces, [Reader(site, total.add, positions=positions) for site, total in sums.items()])
     count = sum(len(reading.positions) for reading in by_site[0])
-    means = {}
+    means: Means = {}
     for site, total in sums.items():
         means |= {(site, layer): total.of_layer(layer) / count for layer in total.by_layer}
     return means

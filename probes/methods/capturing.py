@@ -84,7 +84,7 @@ class CaptureWriter:
             self.reader.site,
             lambda activation, at: self._kept(activation, at._replace(row=index)),
             layers=self.reader.layers,
-            positions=self.positions[index][:1],
+            positions=self.positions[index][:1].tolist(),
         )
         ((reading,),) = replay(self.model, [self.traces[index]], [trial])
         return self._stored(reading.values[:, 0])

@@ -61,7 +61,7 @@ def fit_probe(activations: ArrayLike | Capture, labels: ArrayLike, groups: Seque
             estimates["auroc"] = auroc(real.score, classes, list(folds), names)
             estimates["shuffled_auroc"] = auroc(baseline.score, shuffled, list(folds), names)
             estimates["auroc_within"] = auroc(real.score, classes, names, names)
-        row = {"layer": layer, "n": len(set(names))}
+        row: dict[str, float] = {"layer": layer, "n": len(set(names))}
         for name, estimate in estimates.items():
             row |= estimate.columns(name)
         rows.append(row)

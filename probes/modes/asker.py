@@ -200,7 +200,7 @@ class Asker:
         else:
             made = self.prompt(trace.mode, trace.problem, trace.wording, trace.sample)
         # What a log said of the old output, such as its verdict, does not hold for a new one.
-        source = {key: trace.source[key] for key in ("prompt", "messages", "thought_marks") if key in trace.source}
+        source = {key: value for key, value in trace.source.items() if key in ("prompt", "messages", "thought_marks")}
         blank = replace(trace, output_ids=(), text="", token_lengths=(), forced=(), discarded=0, source=source)
         return replace(made, trace=blank, wording=self.wording(trace), most=max(made.most, len(trace.output_ids) + 48))
 

@@ -146,7 +146,7 @@ class AnswerCall:
         """In a closed set, to begin an answer is to choose it, unless a longer one of the set begins the same way."""
         stated = self.stated(answer).removesuffix("}" if self.in_box else "")
         ids = self.vocabulary.continuation(context, stated)
-        going_on = []
+        going_on: list[int] = []
         for choice in self.trace.problem.choices:
             if len(choice) > len(answer) and choice.lower().startswith(answer.lower()):
                 longer = self.vocabulary.continuation(context, stated + choice[len(answer) :])

@@ -116,7 +116,7 @@ def _try(half: Half, removed: list[int], candidates: Sequence[int]) -> dict[int,
         (layer,) = unit
         smaller = _without(model, [*removed, layer])
         place = layer - sum(other < layer for other in removed)
-        return [smaller and half.divergence.of(smaller, place, like=so_far())._asdict()]
+        return [half.divergence.of(smaller, place, like=so_far())._asdict() if smaller else None]
 
     found = half.asker.each("Removing blocks", candidates, lambda layer: (half.key, removed, layer), work, size=1)
     return {layer: lost for layer, lost in zip(candidates, found, strict=True) if lost}
@@ -171,7 +171,7 @@ def _score(half: Half, sets: list[tuple[str, int, list[int]]]) -> pd.DataFrame:
     def work(unit: list[list[int]]) -> list[dict[str, Any] | None]:
         (layers,) = unit
         smaller = _without(half.asker.model, layers)
-        return [smaller and half.divergence.of(smaller, layers[0])._asdict()]
+        return [half.divergence.of(smaller, layers[0])._asdict() if smaller else None]
 
     every = [layers for _, _, layers in sets]
     found = half.asker.each("Scoring orders of removal", every, lambda layers: (half.key, layers), work, size=1)

@@ -43,9 +43,10 @@ def _accuracy(mode: str, found: ModeSamples) -> str:
 
 
 def _more_samples(found: Samples, mode: str) -> Iterator[str]:
-    rows = found.samples_table.query("mode == @mode and k > 1") if len(found.samples_table) else ()
+    table = found.samples_table
+    rows = table[(table["mode"] == mode) & (table["k"] > 1)] if len(table) else table
     if len(rows):
-        last = found.samples_table.loc[rows.index[-1]]  # type: ignore[union-attr]
+        last = rows.iloc[-1]
         vote = Estimate(last["vote"], last["vote_low"], last["vote_high"], last["n"])
         passed = Estimate(last["pass_at_k"], last["pass_at_k_low"], last["pass_at_k_high"], last["n"])
         yield f"A vote of {last['k']} samples scores {vote}, and pass@{last['k']} is {passed} (n={last['n']})."

@@ -74,7 +74,7 @@ def write_checkpoint(network: Any, tokenizer: Any, folder: Path) -> None:
     empty.generation_config = copy.deepcopy(network.generation_config)
 
     shards = list(_shards(_tensors(network)))
-    files = {}
+    files: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         tensors = {name: _narrowed(stored.values()) for name, stored in shard.items()}
         empty.save_pretrained(folder / "shard", state_dict=tensors, max_shard_size="1000GB")
