@@ -147,7 +147,9 @@ def test_with_few_pairs_one_of_two_costs_is_seldom_named_alone():
     for _ in range(150):
         rows = []
         for form, accuracy in {"alone": 0.9, "anywhere": 0.65, "whole": 0.4}.items():
-            rows += [{"family": i, "form": form, "wording": 0, "right": 1.0 * (rng.random() < accuracy)} for i in range(30)]
+            rows += [
+                {"family": i, "form": form, "wording": 0, "right": 1.0 * (rng.random() < accuracy)} for i in range(30)
+            ]
         causes.append(cause_of(paired_costs(pd.DataFrame(rows), length=2)))
     assert causes.count("depth") + causes.count("length") <= 3  # without the margin, one run in twenty
 

@@ -87,7 +87,8 @@ def _held_out(table: pd.DataFrame) -> pd.DataFrame:
 def early_exit(table: pd.DataFrame, result: Result) -> Figure | None:
     """Held-out accuracy against the tokens spent, as a share of the full thoughts' and with forced answers charged.
     Each point is one setting of a rule. A rule pays only where it lies above the fixed cap, whose band is its 95%
-    confidence interval. Hindsight stops where the answer has settled, and the dotted lines are the full thought."""
+    confidence interval. Hindsight stops where the answer has settled, and so never stops a thought that has none. The
+    dotted lines are the full thought."""
     rows = _held_out(table)
     if rows.empty:
         return None

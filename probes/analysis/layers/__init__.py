@@ -57,6 +57,11 @@ class LayersOptions:
         """Whether removal and rounding are measured."""
         return bool(self.export) or (self.controls is not False if self.smaller is None else self.smaller)
 
+    def width(self, n_layers: int) -> int:
+        """How many adjacent blocks are skipped at a time, beside each alone."""
+        wants_windows = self.controls if self.windows is None else self.windows
+        return min(self.window, max(1, n_layers // 2)) if wants_windows else 1
+
     def settled(self, parameters: int, on_cpu: bool) -> "LayersOptions":
         """With the defaults that go by the model."""
         by_default = not on_cpu or parameters <= _MOST_FOR_CONTROLS

@@ -66,8 +66,7 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -
     selections = _select(asker, modes, options)
     answering = _answering(asker, selections)
     confirmation = confirm(asker, answering, options)
-    wants_windows = options.controls if options.windows is None else options.windows
-    width = min(options.window, max(1, model.n_layers // 2)) if wants_windows else 1
+    width = options.width(model.n_layers)
     cases = variants(model, width, bool(options.controls))
 
     measured = {answering.mode: (confirmation.setup, confirmation.edits)}

@@ -54,7 +54,7 @@ def stages(asker: Asker, modes: Sequence[str] | None, options: LayersOptions, pi
         ),
     ]
     if options.sweeps:
-        edits = len(variants(model, options.window, bool(options.controls)))
+        edits = len(variants(model, options.width(model.n_layers), bool(options.controls)))
         tokens = options.causal_n * with_control * edits * _AFTER_A_SKIP
         found.append(Stage(f"Try {edits} edits on up to {options.causal_n} traces a mode", read=tokens))
     return found + (_smaller_stages(asker, seen, pilot) if options.smaller else [])
