@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--problems", type=int, default=64, help="for the accuracy")
     parser.add_argument("--traces", type=int, default=24, help="for the KL")
     options = parser.parse_args()
-    run = probes.load_run(options.run)
+    run = probes.conclude_run(options.run)
     readings = run.results["layers"].readings
     assert readings
     matrices = readings.rows("matrices")

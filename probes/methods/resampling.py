@@ -47,7 +47,7 @@ def resume(
             cuts += [Cut(trace, kept, text, sample) for sample in range(samples)]
     if not cuts:
         raise ProbesError("`at` gives no place in any of these traces. Give 'steps', or another function.")
-    continued = resample(model, cuts, asking=asking, edits=edits)
+    continued = resample(model, cuts, asking=asking, edits=edits, cap=asking.max_tokens if asking else None)
 
     resumed = []
     of_problem = Counter[str]()
@@ -80,12 +80,14 @@ def resample(
     asking: Asking | None = None,
     sampling: Sampling | None = None,
     edits: Sequence[Edit] = (),
+    cap: int | None = None,
     store: Store | None = None,
 ) -> list[Trace]:
     """A whole, graded trace for each cut. Its `forced` tokens are those that were kept or put in.
 
     The model samples as the traces' mode does, unless `sampling` is given. A mode that steps in while the model writes
-    gives no help here. With a run's `store`, interrupted work goes on from mid-trace.
+    gives no help here. Unless there is a `cap` on the whole output, it has room for an answer after any cut.
+    With a run's `store`, interrupted work goes on from mid-trace.
     """
     if not cuts:
         return []
@@ -105,7 +107,7 @@ def resample(
         if text:
             ids += model.vocabulary.continuation(trace.prompt_ids + ids, text)
         prompt = asker.prompt_of(trace)
-        most = asker.asking.max_tokens or max(prompt.most, len(ids) + 2 * ANSWER_CAP)
+        most = cap or max(prompt.most, len(ids) + 2 * ANSWER_CAP)
         if len(ids) > most:
             raise ProbesError(f"The cut in trace {trace.id} has {len(ids)} tokens already. Raise asking.max_tokens.")
         model.check_can_write(len(trace.prompt_ids) + len(ids), f"The cut in trace {trace.id}")

@@ -111,7 +111,9 @@ def test_a_model_at_chance_is_not_measured():
 def test_no_edit_is_run_where_it_could_give_no_effect():
     model, problems, stages, store = tiny.model("llama"), make_problems(depths=[2], n=10), set(), Store()
     store.progress = lambda stage, *_: stages.add(stage)
-    result = analyze_layers(model, problems, modes=["think"], asking=Asking(examples=0, max_tokens=8), store=store)
+    result = analyze_layers(
+        model, problems, modes=["think"], asking=Asking(examples=0, max_tokens=8), store=store, smaller=False
+    )
     assert "not clearly above chance on the 10 traces" in result.findings[1]
     assert [stage for stage in stages if stage.startswith(("Replaying think", "Editing"))] == ["Replaying think"]
     for analyze in (analyze_layers, analyze_heads):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
 from probes import Asking, analyze_layers, ask, load_model, load_run, make_problems
+from probes.analysis.layers import ANALYSIS
 from probes.analysis.layers.smaller import choose_formats, choose_spared, is_within, mean_bits, problems_needed
 from probes.records.formats import WEIGHT_FORMATS
 
@@ -44,7 +45,7 @@ def test_an_idle_block_and_a_fragile_matrix_are_both_named():
     assert [part["matrix"] for part in summary["quantising"]["fragile"]] == [matrix]
     assert summary["recipe"][matrix] == "Q8_0"
     assert not any(name.startswith("model.layers.3") for name in summary["recipe"])
-    cost, even = summary["quantising"]["cost"], summary["quantising"]["even_cost"]
+    cost, even = summary["quantising"]["mixed_cost"], summary["quantising"]["even_cost"]
     assert 4.9 < cost["bits"] <= 5
     assert cost["kl"]["value"] < even["kl"]["value"] / 3
     assert result.findings[0].startswith(f"Remove layer {IDLE}")
@@ -134,3 +135,10 @@ def test_given_traces_are_no_baseline_for_a_removal(with_decoys):
     result = analyze_layers(with_decoys.without([0, 1]), traces, controls=False, smaller=True, tolerance=0.5)
     assert result.summary["removable"] == []
     assert result.tables["rewritten"]["change"].item() < -0.5
+
+
+def test_a_mix_that_loses_to_one_format_everywhere_is_not_advised():
+    readings = analysed(is_planted=True).readings
+    scored = readings.tables["rounded"]
+    readings.tables["rounded"] = scored.assign(recipe=scored["recipe"].map({"recipe": "even", "even": "recipe"}))
+    assert set(ANALYSIS.publish(readings).summary["recipe"].values()) == {"Q4_0"}

@@ -104,7 +104,14 @@ def test_forced_answers_equal_running_each_prefix():
         ids = trace.ids[: len(trace.prompt_ids) + step.end] + model.vocabulary.encode("Answer: ")
         space, digit = tiny.logits(model.hf, ids)[-2:].softmax(-1)
         digits = digit[list(model.vocabulary.encode("0123456789"))]
-        assert step.p_gold == pytest.approx(float(space[ids[-1]] * digits[int(trace.problem.answer)]), rel=1e-3)
+        begun = float(space[ids[-1]] * digits[int(trace.problem.answer)])
+        ids += model.vocabulary.encode(trace.problem.answer)
+        following = tiny.logits(model.hf, ids)[-1].softmax(-1)
+        any_digit = list(model.vocabulary.encode("0123456789"))
+        goes_on = following[any_digit].sum()
+        for mark in model.vocabulary.encode(".,/"):
+            goes_on += following[mark] * tiny.logits(model.hf, (*ids, mark))[-1].softmax(-1)[any_digit].sum()
+        assert step.p_gold == pytest.approx(begun * float(1 - goes_on), rel=1e-3)
         assert step.answer_entropy == pytest.approx(stats.entropy(digits), abs=1e-3)
 
 

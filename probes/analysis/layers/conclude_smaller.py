@@ -77,9 +77,11 @@ class Quantising:
     asked_bits: float
     whole_gb: float
     """In 16 bits."""
-    cost: RecipeCost | None
+    mixed_cost: RecipeCost | None
     even_cost: RecipeCost | None
     """With every matrix in the format that is nearest in size."""
+    is_even: bool
+    """Whether that is the recipe: it is no larger than the mix, and costs less."""
     rounding_table: pd.DataFrame
     recipe_table: pd.DataFrame
 
@@ -101,13 +103,14 @@ def conclude_smaller(readings: Readings) -> Smaller | None:
     if "smaller" not in readings.facts:
         return None
     facts = readings.facts["smaller"]
-    recipe = readings.rows("recipe")
+    quantising = _quantising(readings, facts) if len(readings.rows("rounding")) else None
+    recipe = quantising.recipe_table if quantising else pd.DataFrame()
     return Smaller(
         removable=facts.get("removable", []),
         recipe=dict(zip(recipe["name"], recipe["format"], strict=True)) if len(recipe) else {},
         spare=recipe.loc[recipe["spared"], "name"].tolist() if len(recipe) else [],
         dropping=_dropping(readings, facts) if "obstacle" in facts else None,
-        quantising=_quantising(readings, facts) if len(readings.rows("rounding")) else None,
+        quantising=quantising,
     )
 
 
@@ -189,17 +192,23 @@ def _quantising(readings: Readings, facts: dict[str, Any]) -> Quantising:
         bits = mean_bits(recipe["size"], recipe[column].tolist())
         all_bits = bits * recipe["size"].sum() + _OTHER_BITS * facts["parameters_outside_blocks"]
         costs[name] = RecipeCost(bits=bits, gb=all_bits / 8e9, **_divergences(readings.rows("rounded", recipe=name)))
+    mixed = costs.get("recipe")
+    even = costs.get("even")
+    asked_bits = readings.facts["options"]["bits"]
+    is_even = bool(mixed and even and even.kl.value < mixed.kl.value and even.bits <= max(asked_bits, mixed.bits))
     if len(recipe):
+        recipe = recipe.assign(format=recipe["even_format"]) if is_even else recipe
         bits_of = {name: kind.bits for name, kind in WEIGHT_FORMATS.items()}
         recipe = recipe[["name", "layer", "component", "size", "format", "spared"]].assign(
             bits=recipe["format"].map(bits_of)
         )
     return Quantising(
         fragile=_fragile(readings, facts.get("removable", [])),
-        asked_bits=readings.facts["options"]["bits"],
+        asked_bits=asked_bits,
         whole_gb=2 * facts["parameters"] / 1e9,
-        cost=costs.get("recipe"),
-        even_cost=costs.get("even"),
+        mixed_cost=mixed,
+        even_cost=even,
+        is_even=is_even,
         rounding_table=_by(readings.rows("rounding"), ["layer", "component", "format"]),
         recipe_table=recipe,
     )

@@ -74,14 +74,20 @@ def _quantising(found: Quantising, removed: list[int]) -> str:
         renumbered = f" (layer {after} after the removal)" if after != part.layer else ""
         parts.append(f"layer {part.layer}'s {_COMPONENTS[part.component]}{renumbered}")
     said = f"Keep {listed(parts)} at higher precision." if parts else "No layer is much more fragile than the rest."
-    if not (found.cost and found.even_cost):
+    if not (found.mixed_cost and found.even_cost):
         return f"{said} There is no recipe, since much of this model is not in matrices that we can round."
-    cost = found.cost
+    cost = found.mixed_cost
+    against = f"{found.even_cost.kl:.4f} for {found.even_cost.bits:.2f} bits everywhere"
+    if found.is_even:
+        cost = found.even_cost
+        against = f"{found.mixed_cost.kl:.4f} for the mix"
+        fragile = f"The most fragile parts are {listed(parts)}, but a" if parts else "A"
+        said = f"{fragile} mix of formats did not beat one format everywhere, so the recipe is that."
     least = ", the least that its widths allow" if cost.bits > found.asked_bits + 1e-6 else ""
     return (
         f"{said} {'With those blocks gone, the' if removed else 'The'} recipe has {cost.bits:.2f} bits a weight"
         f"{least}, takes about {cost.gb:.3g} GB in place of {found.whole_gb:.3g}, and costs a KL of {cost.kl:.4f} nats "
-        f"a token on held-out traces, against {found.even_cost.kl:.4f} for {found.even_cost.bits:.2f} bits everywhere."
+        f"a token on held-out traces, against {against}."
     )
 
 
