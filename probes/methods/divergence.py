@@ -18,7 +18,7 @@ from probes.engine.model.forward import attach, unembed
 from probes.engine.model.model import Model
 from probes.engine.model.rounding import matrix_of
 from probes.engine.runtime.replay import frozen
-from probes.engine.runtime.saved_pass import Residuals, SavedPass
+from probes.engine.runtime.saved_pass import SavedPass
 from probes.records import ProbesError, Trace
 
 from .cuts import adopted
@@ -54,18 +54,15 @@ class Divergence:
         self.saved = SavedPass(model, self.traces)
         self._original = torch.cat(self.saved.entering(model.n_layers))
 
+    @torch.no_grad()
     def of(self, changed: Model, from_layer: int = 0, like: SavedPass | None = None) -> Diverged:
         """`changed` has the original's embeddings and head, and its blocks before `from_layer`, which are not run
         again. Or it has those blocks of another model, whose pass is `like`."""
-        return self.between((like or self.saved).output_of(changed, from_layer))
-
-    @torch.no_grad()
-    def between(self, outputs: Residuals) -> Diverged:
-        """From the last block's outputs in a changed model."""
+        outputs = (like or self.saved).output_of(changed, from_layer)
         by_token = []
         parts = zip(self._original.split(_LOGITS_AT_ONCE), torch.cat(outputs).split(_LOGITS_AT_ONCE), strict=True)
-        for original, changed in parts:
-            ours, theirs = unembed(self.model, torch.cat([original, changed])).log_softmax(-1).chunk(2)
+        for original, other in parts:
+            ours, theirs = unembed(self.model, torch.cat([original, other])).log_softmax(-1).chunk(2)
             probabilities = ours.exp()
             kl = (probabilities * (ours - theirs)).nansum(-1).clamp(min=0)
             entropy = -(probabilities * ours).nansum(-1)
@@ -73,8 +70,11 @@ class Divergence:
         kls, entropies, is_same = torch.cat(by_token, dim=1)
         unsure = torch.where(entropies >= entropies.quantile(_UNSURE), kls, torch.nan)
         sizes = [len(output) for output in outputs]
-        means = [[part.nanmean().item() for part in values.split(sizes)] for values in (kls, unsure, is_same)]
-        return Diverged(*map(np.array, means))
+
+        def by_trace(values: Float[Tensor, "token"]) -> Float[np.ndarray, "trace"]:
+            return np.array([own.nanmean().item() for own in values.split(sizes)])
+
+        return Diverged(kl=by_trace(kls), high_entropy_kl=by_trace(unsure), same_token=by_trace(is_same))
 
 
 def block_influence(entering: Float[Tensor, "position width"], leaving: Float[Tensor, "position width"]) -> Tensor:

@@ -99,7 +99,7 @@ def measure_removal(
 def _without(model: Model, layers: Sequence[int]) -> Model | None:
     """None where this family can't do without them."""
     try:
-        return model.without(layers) if layers else model
+        return model.without(layers)
     except ProbesError:
         return None
 
@@ -231,7 +231,10 @@ def _size_and_speed(asker: Asker, sets: list[list[int]], like: Trace, text: Path
 
     def work(_: list[None]) -> list[list[dict[str, Any]]]:
         models = [model.without(layers) if layers else model for layers in sets]
-        seconds = [[token_times(one, timed, _TIMED_TOKENS)[1:] for one in models] for _ in range(_TIMINGS)]
+        seconds = []  # by timing, model and token
+        for _timing in range(_TIMINGS):
+            # The first token's time is the prompt's, and so is left out.
+            seconds.append([token_times(one, timed, _TIMED_TOKENS)[1:] for one in models])
         found = []
         for one, layers, own in zip(models, sets, np.median(seconds, axis=(0, 2)), strict=True):
             (readings,) = replay(one, rows, [Reader("logits", token_logprob, positions="predicting")])

@@ -142,7 +142,7 @@ def _log_axis(ax: Axes) -> None:
 @plot("removal")
 def removal(table: pd.DataFrame, result: Result) -> Figure:
     """What really removing blocks costs on held-out traces, in our greedy order and in three others. The scale is
-    logarithmic, and `removal.csv` has the intervals."""
+    logarithmic, and removal.csv has the intervals."""
     figure, (ax,) = panels([count(table, "held-out traces")])
     curves(ax, table[["removed", "order"]].assign(kl=table["kl"].clip(_LEAST_KL)), "removed", "kl", "order")
     _log_axis(ax)
