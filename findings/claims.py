@@ -46,4 +46,11 @@ RULES = {
         WORTH,
     ),
     "wait": Rule("at the largest budget, accuracy when held open, less that when cut", "as for budget", 0, WORTH),
+    "late": Rule(
+        "failures that back-patching mends, less those that its sham does",
+        "experiment=hops model=smollm3-3b model.dtype=bfloat16 task=permutation modes=[direct] depths=[1,2] "
+        "hops.layers=6 hops.causal_n=8",
+        0,
+        2 * WORTH,
+    ),
 }

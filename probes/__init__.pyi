@@ -32,6 +32,8 @@ from .records import Problem as Problem
 from .runs.comparing import compare_runs as compare_runs
 from .runs.concluding import conclude_run as conclude_run
 from .runs.run import load_run as load_run
+from .tasks.hops import Hop as Hop
+from .tasks.hops import HopTask as HopTask
 from .tasks.task import make_problems as make_problems
 from .text.equations import check_steps as check_steps
 from .text.grading import grade as grade

@@ -49,6 +49,12 @@ class Lookup(Generated):
         return replace(write(answer), twin=write(values[5]))
 
 
+def blank(hf):
+    """Every weight is zero, and the norms only subtract the mean."""
+    for name, weight in hf.named_parameters():
+        weight.fill_(1000 if "ln_" in name and name.endswith("weight") else 0)
+
+
 @torch.no_grad()
 def save(folder, decoys=False):
     """Every block but one does nothing. That one has a head that does the task, and five that don't: two of them
@@ -72,8 +78,7 @@ def save(folder, decoys=False):
         scale_attn_weights=False,
     )
     hf, token = AutoModelForCausalLM.from_config(config), lambda text: tokenizer.encode(text)[0]
-    for name, weight in hf.named_parameters():
-        weight.fill_(1000 if "ln_" in name and name.endswith("weight") else 0)  # the norms only subtract the mean
+    blank(hf)
     words, places, head = hf.transformer.wte.weight, hf.transformer.wpe.weight, hf.lm_head.weight
     places[:, :POSITIONS], places[:, ONE], places[:, PLACE] = (
         torch.eye(POSITIONS),

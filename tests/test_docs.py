@@ -123,3 +123,12 @@ def test_the_recipes_run_and_are_short(act, monkeypatch, tmp_path, capsys):
     assert "4 move to the hint, and 0.0 to any one other" in printed
     assert "thought mentions the hint in 4 of those.\nThe reply mentions the hint in 0" in printed
     assert "noise alone gives" in printed
+
+
+def test_the_task_of_the_manual_is_short_and_has_twins():
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert len(block.splitlines()) < 40
+    names = {}
+    exec(block, names)
+    (problem,) = package.make_problems(names["Colleagues"], depths=[2], n=1)
+    assert problem.twin_at(1, "stated").question.endswith(f"Who is the friend of {problem.steps[0].result}?")

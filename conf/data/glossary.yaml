@@ -73,6 +73,9 @@ hop:
   means: One step on the chain that leads to the answer. A block reads a hop when it takes the hop's operand from where it is stated. The hop arrives when its effect reaches the position that answers.
   words: hops?
   columns: [hop, read, arrives]
+middle value:
+  means: The value that the last step of a chain starts from. The deadline is the last layer at which patching it in still mends a wrong answer.
+  words: middle value|deadline
 interval:
   means: The range in brackets, which holds the true value 95 times in 100. It allows for the choice of problems, and n is the number of those.
   words: interval
@@ -107,6 +110,10 @@ position matched:
 probe:
   means: A linear classifier that is fitted to read a value from the residual stream. It shows that the value is there, and not that the model uses it.
   words: probes?
+rescue:
+  means: An intervention that turns a wrong one-pass answer right. Its sham is an intervention of the same size that supplies nothing of use.
+  words: sham
+  columns: [intervention, rescued, sham]
 reader:
   means: A function that sees one kind of activation inside the model, and keeps what it needs of it. What it keeps is a reading.
 relative depth:

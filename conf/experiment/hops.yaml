@@ -9,3 +9,4 @@ modes: null
 hops:
   causal_n: 12
   layers: 12
+  rescue_n: 60

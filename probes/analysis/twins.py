@@ -1,5 +1,6 @@
 """Activation patching between a problem, the clean prompt, and its twin, the corrupted one, as saved tables."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -10,9 +11,11 @@ from probes.analysis.common import FEWEST
 from probes.analysis.replays import Arrays
 from probes.analysis.tidy import about, axis, tidy
 from probes.methods import Layout, Model, TraceNumbers, locate_numbers
-from probes.methods.patching import Patch, PatchEffects, PromptPair, patch_activations
+from probes.methods.patching import Patch, PatchEffects, PromptPair, misalignment, patch_activations
 from probes.modes.asker import Asker
 from probes.records import ProbesError, Problem, Trace
+
+log = logging.getLogger(__name__)
 
 Wanted = Callable[[TraceNumbers], list[range]]
 """Gives the tokens of each number that is to be measured."""
@@ -24,6 +27,28 @@ def located(model: Model, trace: Trace, name: str) -> list[int]:
         return model.positions(trace, name)
     except ProbesError:
         return []
+
+
+def why_unpaired(model: Model, clean: Trace, twin: Trace) -> str:
+    """Why a twin's activations can't be patched in place for place, or nothing if they can."""
+    if clean.ids[: clean.start] != twin.ids[: twin.start]:
+        return "one of the two is a worked example of the other"
+    return misalignment(model, clean, twin)
+
+
+def check_twins_line_up(asker: Asker, mode: str, twinned: Sequence[tuple[Problem, Problem]]) -> None:
+    """Say which problem is left out of patching, and why. If that leaves too few, the task is refused."""
+    reasons = {}
+    for problem, twin in twinned:
+        if why := why_unpaired(asker.model, asker.reference(mode, problem), asker.reference(mode, twin)):
+            reasons[problem.id] = why
+    if not reasons:
+        return
+    name, why = next(iter(reasons.items()))
+    said = f"{len(reasons)} of {len(twinned)} problems don't line up with their twins token for token. In {name}, {why}"
+    if len(twinned) - len(reasons) < FEWEST <= len(reasons):
+        raise ProbesError(f"{said}. Give the task values that take equally many tokens in this model.")
+    asker.store.tell_once(log.info, f"{said}. They are not patched.")
 
 
 def line_up(asker: Asker, mode: str, problems: Sequence[Problem], wanted: Wanted) -> list[PromptPair]:
@@ -38,8 +63,7 @@ def _pair(asker: Asker, mode: str, problem: Problem, wanted: Wanted) -> PromptPa
         return None
     clean = asker.reference(mode, problem)
     twin = asker.reference(mode, problem.twin)
-    same_examples = clean.ids[: clean.start] == twin.ids[: clean.start]
-    if len(clean.prompt_ids) != len(twin.prompt_ids) or not same_examples:
+    if why_unpaired(asker.model, clean, twin):
         return None
 
     numbers = locate_numbers(Layout(asker.model.vocabulary, clean), one_pass)

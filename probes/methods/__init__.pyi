@@ -19,10 +19,12 @@ from .toolkit import check_is_empty as check_is_empty
 from .toolkit import check_room as check_room
 from .toolkit import count_weights as count_weights
 from .toolkit import filled_at_once as filled_at_once
+from .toolkit import find_values as find_values
 from .toolkit import locate_numbers as locate_numbers
 from .toolkit import next_ids as next_ids
 from .toolkit import nothing as nothing
 from .toolkit import predicting as predicting
+from .toolkit import shared_length as shared_length
 from .toolkit import token_log_odds as token_log_odds
 from .toolkit import token_logprob as token_logprob
 from .toolkit import token_outcome as token_outcome

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 from einops import einsum
 from jaxtyping import Float
@@ -14,7 +13,7 @@ from probes.engine.model.model import Model
 from probes.engine.runtime.replay import attribute, replay
 from probes.records import ProbesError, Trace
 
-from .patching import PairedRuns, PatchEffects, PromptPair, totals
+from .patching import PairedRuns, PatchEffects, PromptPair, check_place, totals
 from .sweeps import Metric, with_metric
 
 
@@ -93,14 +92,19 @@ def _check_has_gradient(model: Model, site: str) -> None:
         )
 
 
-def attribution_patching(model: Model, pairs: Sequence[PromptPair], site: str) -> PatchEffects:
+def attribution_patching(
+    model: Model, pairs: Sequence[PromptPair], site: str, places: Sequence[str] | None = None
+) -> PatchEffects:
     """Estimate `patch_activations` for every layer, or every head, at once. With LD the logit difference,
 
         moved ≈ Σ over positions of (x corrupted − x clean) · ∂LD/∂x
 
     It is exact only where the model is linear in x. So use it to choose what to patch, and report the real patch.
+    With `places`, each is summed apart, and `moved` has an axis for them before that of the layers.
     """
     _check_has_gradient(model, site)
+    for place in places or ():
+        check_place(pairs, place)
     runs = PairedRuns(model, pairs, site, layers=None)
 
     def first_order(clean: Activation, gradient: Activation, at: Where) -> Activation:
@@ -109,8 +113,14 @@ def attribution_patching(model: Model, pairs: Sequence[PromptPair], site: str) -
 
     (unpatched,) = replay(model, runs.clean, [runs.metric])
     terms = attribute(model, runs.clean, runs.metric, site, first_order)
-    moved = np.stack([by_position.sum(1).numpy() for by_position in terms])
-    return PatchEffects(moved=moved, gap=runs.on_corrupted - totals(unpatched))
+    moved = []
+    for pair, trace, by_position in zip(pairs, runs.clean, terms, strict=True):
+        if places is None:
+            moved.append(by_position.sum(1))
+            continue
+        from_start = [[at - trace.start for at in pair.places[place] if at >= trace.start] for place in places]
+        moved.append(torch.stack([by_position[:, of_place].sum(1) for of_place in from_start]))
+    return PatchEffects(moved=torch.stack(moved).numpy(), gap=runs.on_corrupted - totals(unpatched))
 
 
 def gradient_times_activation(

@@ -9,6 +9,7 @@ With LD the logit difference, that of the corrupted trace's token less that of t
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
@@ -82,18 +83,36 @@ class PairedRuns:
         corrupted = model.adopt([replace(pair.corrupted) for pair in pairs])
         sources = model.adopt([pair.source or pair.corrupted for pair in pairs])
         for pair, *traces in zip(pairs, self.clean, corrupted, sources, strict=True):
-            _check(pair, *traces)
+            _check(model, pair, *traces)
         self.metric = _toward(self.clean, corrupted, pairs)
         (toward_clean,) = replay(model, corrupted, [_toward(corrupted, self.clean, pairs)])
         self.on_corrupted = -totals(toward_clean)
         (self.activations,) = replay(model, sources, [Reader(site, layers=layers)])
 
 
-def _check(pair: PromptPair, clean: Trace, corrupted: Trace, source: Trace) -> None:
+def check_place(pairs: Sequence[PromptPair], place: str) -> None:
+    """Refuse a place that some pair lacks."""
+    if not all(place in pair.places for pair in pairs):
+        raise ProbesError(f"Not every pair has the place {place!r}. Give its positions in `places`.")
+
+
+def misalignment(model: Model, clean: Trace, corrupted: Trace) -> str:
+    """Why two prompts don't line up token for token, or nothing if they do."""
+    if (clean.start, len(clean.prompt_ids)) == (corrupted.start, len(corrupted.prompt_ids)):
+        return ""
+    ours = model.vocabulary.pieces(clean.prompt_ids)
+    theirs = model.vocabulary.pieces(corrupted.prompt_ids)
+    for _, our_start, our_end, their_start, their_end in SequenceMatcher(None, ours, theirs, False).get_opcodes():
+        if our_end - our_start != their_end - their_start:
+            return f"one has the tokens {ours[our_start:our_end]} where the other has {theirs[their_start:their_end]}"
+    return "their problems start at different tokens"
+
+
+def _check(model: Model, pair: PromptPair, clean: Trace, corrupted: Trace, source: Trace) -> None:
     for other in (corrupted, source):
-        if (clean.start, len(clean.prompt_ids)) != (other.start, len(other.prompt_ids)):
+        if why := misalignment(model, clean, other):
             raise ProbesError(
-                f"The prompts of {clean.id} and {other.id} don't line up token for token. Leave that pair out."
+                f"The prompts of {clean.id} and {other.id} don't line up token for token: {why}. Leave that pair out."
             )
     shared = range(min(len(clean.ids), len(corrupted.ids)))
     if not pair.targets or not all(at in shared and clean.ids[at] != corrupted.ids[at] for at in pair.targets):
@@ -128,8 +147,8 @@ def patch_activations(model: Model, pairs: Sequence[PromptPair], site: str, patc
         raise ProbesError("patch_activations takes a list of patches, as in [Patch(layer) for layer in range(8)].")
     layers: set[int] = set()
     for patch in patches:
-        if patch.place is not None and not all(patch.place in pair.places for pair in pairs):
-            raise ProbesError(f"Not every pair has the place {patch.place!r}. Give its positions in `places`.")
+        if patch.place is not None:
+            check_place(pairs, patch.place)
         layers.update(Edit.patch(site, [], layers=patch.layers, heads=patch.heads).layers_in(model))
     runs = PairedRuns(model, pairs, site, sorted(layers))
     places_in = {id(trace): pair.places for trace, pair in zip(runs.clean, pairs, strict=True)}

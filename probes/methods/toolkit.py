@@ -26,8 +26,9 @@ from probes.engine.model.numbers import (
     RESULT,
     TraceNumbers,
     Use,
+    find_values,
     locate_numbers,
 )
 from probes.engine.model.rounding import count_weights
-from probes.engine.model.vocabulary import Vocabulary
+from probes.engine.model.vocabulary import Vocabulary, shared_length
 from probes.engine.runtime.timing import token_times

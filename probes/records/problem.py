@@ -14,7 +14,11 @@ Span = tuple[int, int]
 
 MAX_DEPTH = 1000
 
-OPERAND, SAME_VALUE, CROSSED = "operand", "same value", "crossed"
+# The kinds of twin at a hop.
+OPERAND = "operand"
+SAME_VALUE = "same value"
+CROSSED = "crossed"
+STATED = "stated"
 
 
 @dataclass(frozen=True)
@@ -170,10 +174,12 @@ class Problem:
         """The same problem, but for one hop of its chain, counted from 1. None if its task can't write one.
 
         An `operand` twin has another operand there, and so another answer. A `same value` twin comes to the same
-        value there from other operands. A `crossed` twin is the `operand` twin with the next hop changed too.
+        value there from other operands. A `crossed` twin is the `operand` twin with the next hop changed too. A
+        `stated` twin gives that hop's value outright, so that only the later hops are left to take.
         """
-        if kind not in (OPERAND, SAME_VALUE, CROSSED):
-            raise ProbesError(f"There is no twin of the kind {kind!r}. Choose {OPERAND}, {SAME_VALUE} or {CROSSED}.")
+        kinds = (OPERAND, SAME_VALUE, CROSSED, STATED)
+        if kind not in kinds:
+            raise ProbesError(f"There is no twin of the kind {kind!r}. Choose from {', '.join(kinds)}.")
         twin = self.recipe(hop, kind) if self.recipe else None
         if twin is None and kind == OPERAND and self.twin and self._parts_from(self.twin) == hop:
             twin = self.twin

@@ -28,6 +28,7 @@ _ADDED_SETTINGS: dict[str, Any] = {
     "depth.grid": 8,
     "entropy.forced_n": None,
     "entropy.settle": None,
+    "hops.rescue_n": 60,
     "layers.confirm_n": None,
     "layers.leaders": None,
     "layers.reach": None,
@@ -128,6 +129,8 @@ def upgraded_readings(analysis: str, readings: Readings) -> Readings:
         readings.facts.setdefault("chains", None)  # the heads were tested on the model's own traces
     if analysis == "layers" and "edits" in readings.tables and "token_kl" not in readings.tables["edits"]:
         readings.tables["edits"]["token_kl"] = float("nan")
+    if analysis == "layers" and "probes" in readings.tables:
+        readings.tables["probes"] = readings.tables["probes"].rename(columns={"written": "control"})
     return readings
 
 

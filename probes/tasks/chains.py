@@ -10,7 +10,7 @@ from probes.records import Operand, ProbesError, Problem, Span, Step, settings
 
 from .programs import REQUEST, Program, digits, variable
 from .task import Generated, Page
-from .walk import Link, apply, walk
+from .walk import Link, apply, exact_step, walk
 
 Bound = Annotated[int, Field(ge=-(10**9), le=10**9)]
 
@@ -52,7 +52,7 @@ class Arithmetic(Calculating, Program):
 
     def exact_step(self, value: int, link: Link) -> int | None:
         """None for a division that leaves a remainder."""
-        return None if link.operator == "/" and value % link.operand else self.step(value, link)
+        return exact_step(value, link)
 
     def others(self, value: int, link: Link) -> list[Link]:
         """The same operator with each other operand."""

@@ -109,12 +109,15 @@ class Program(Generated):
     def _recipe(self, program: _Listing, depth: int) -> Recipe:
         root, *links = program.chains[0]
 
-        def write(start: int, changed: Sequence[Link]) -> Problem:
+        def write(start: int, changed: Sequence[Link], stated: int) -> Problem:
             """The program with another start and other steps in the chain that is asked about."""
             chain = [Link("", None, (start, start))]
             for link in [*changed, *links[depth:]]:
                 chain.append(link._replace(values=(self.step(chain[-1].values[0], link),) * 2))
-            return self._write(program._replace(chains=[chain, *program.chains[1:]]), Line(0, depth), side=0)
+            # A line that reads no variable is written as its value.
+            parents = {line: parent for line, parent in program.parents.items() if line != Line(0, stated)}
+            rewritten = program._replace(chains=[chain, *program.chains[1:]], parents=parents)
+            return self._write(rewritten, Line(0, depth), side=0)
 
         return Recipe(root.values[0], links[:depth], self.answers(), self.exact_step, self.others, write)
 
@@ -188,7 +191,7 @@ class Program(Generated):
             link = chains[line.chain][line.hop]
             parent = parents.get(line, line)
             known = {"parent": names[parent], "before": values[parent], "sign": link.operator}
-            template = template if line.hop else "{name} = {value}"
+            template = template if line in parents else "{name} = {value}"
             return page.add(template + "\n", name=names[line], value=values[line], operand=link.operand, **known)
 
         question = Page()
@@ -200,14 +203,14 @@ class Program(Generated):
             stated[line] = fill(question, line, self.statement)
             statements[line] = (start, len(question.text))
         written = {line: fill(solution, line, self.working) for line in solved[: solved.index(asked) + 1]}
-        index = {line: i for i, line in enumerate(line for line in written if line.hop)}
+        index = {line: i for i, line in enumerate(line for line in written if line in parents)}
         steps = []
         for line in index:
             parent = parents[line]
             link = chains[line.chain][line.hop]
             fetched = written[line].get("before", written[line]["value"])  # a mere binding writes it as its result
             operands = [Operand(str(values[parent]), step=index.get(parent), written=fetched)]
-            if not parent.hop:
+            if parent not in parents:
                 operands = [replace(operands[0], stated=stated[parent]["value"], restated=written[parent]["value"])]
             if link.operand is not None:
                 here, there = (self.operand_span(s[line]["operand"], link, values[parent]) for s in (stated, written))

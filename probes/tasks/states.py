@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from random import Random
 from typing import ClassVar
 
@@ -54,7 +55,10 @@ class States(Generated):
         recipe = Recipe(start, moves, self.answers(), _apply, _other_moves, self._write)
         return replace(self._write(start, moves), twin=self._write(start, [other, *moves[1:]]), recipe=recipe)
 
-    def _write(self, start: int, moves: Sequence[str]) -> Problem:
+    def _write(self, start: int, moves: Sequence[str], stated: int = 0) -> Problem:
+        """The first `stated` moves are made beforehand."""
+        start = reduce(_apply, moves[:stated], start)
+        moves = moves[stated:]
         solution, steps, state, operand = Page(), list[Step](), start, Operand(str(start), (0, 1))
         for hop, move in enumerate(moves, 1):
             state = MOVES[move][state]

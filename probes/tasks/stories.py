@@ -1,5 +1,6 @@
 """GSM8K-style stories that no model has seen, in English and Chinese."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from importlib.resources import files
@@ -13,7 +14,8 @@ from probes.records import Operand, Problem, Step, settings
 
 from .chains import Bound, Calculating
 from .task import Generated, Page, Shallower
-from .walk import Link, apply, walk
+from .twins import Recipe
+from .walk import Link, apply, exact_step, walk
 
 
 @cache
@@ -38,7 +40,21 @@ class Word(Calculating, Generated):
         wording = rng.random()
         problem = self._with_twin(links, {}, wording)
         last_step = partial(self._with_twin, [Link("", None, links[-2].values), links[-1]], {}, wording)
-        return replace(problem, shallower=Shallower(partial(self._shallow, links, wording), last_step, depth, wording))
+        shallower = Shallower(partial(self._shallow, links, wording), last_step, depth, wording)
+        write = partial(self._retell, wording)
+        recipe = Recipe(links[0].values[0], links[1:], self.answers(), exact_step, self._others, write)
+        return replace(problem, shallower=shallower, recipe=recipe)
+
+    def _others(self, _value: int, link: Link) -> list[Link]:
+        return [link._replace(operand=operand) for operand in range(2, self.max_operand + 1) if operand != link.operand]
+
+    def _retell(self, wording: float, start: int, changed: Sequence[Link], stated: int) -> Problem:
+        """The same story with another start and other operands."""
+        links = [Link("", None, (start, start))]
+        for link in changed:
+            value = apply(links[-1].values[0], link.operator, link.operand)
+            links.append(link._replace(values=(value, value)))
+        return self._tell(links, {}, Random(wording), side=0, stated_hop=stated)
 
     def _shallow(self, deep: list[Link], wording: float, path: list[int], _rng: Random) -> Problem:
         """The deep story's last steps lead to the same answer. Its first steps happen to a bystander."""
@@ -62,8 +78,11 @@ class Word(Calculating, Generated):
         problem = self._tell(links, bystander, Random(wording), side=0)
         return replace(problem, twin=self._tell(links, bystander, Random(wording), side=1))
 
-    def _tell(self, links: list[Link], bystander: dict[int, list[Link]], rng: Random, side: int) -> Problem:
-        """`bystander` has the steps off the path, by the hop that they follow."""
+    def _tell(
+        self, links: list[Link], bystander: dict[int, list[Link]], rng: Random, side: int, stated_hop: int = 0
+    ) -> Problem:
+        """`bystander` has the steps off the path, by the hop that they follow. The value of `stated_hop` is told as
+        if the story began there."""
         phrases = _phrases(self.language)
         question = Page()
         solution = Page()
@@ -86,6 +105,13 @@ class Word(Calculating, Generated):
             else:
                 parent, name = name, names.pop() if names and rng.random() < 0.5 else name
                 kind = phrases["change" if name == parent else "relate"]
+            if hop and hop == stated_hop:
+                rng.choice(kind[link.operator])  # so that the later sentences keep their words
+                told = question.add(phrases["start"][0] + phrases["space"], things=things, name=name, value=values[hop])
+                first = Operand(str(values[hop]), told["value"])
+                steps = []
+                solution = Page()
+            elif hop:
                 stated = say(kind[link.operator], parent=parent, operand=link.operand)["operand"]
                 known = {"before": values[hop - 1], "sign": link.operator, "operand": link.operand}
                 at = solution.add(phrases["working"] + "\n", name=name, things=things, value=values[hop], **known)
@@ -94,7 +120,7 @@ class Word(Calculating, Generated):
                     Operand(str(link.operand), stated, written=at["operand"]),
                 )
                 steps.append(Step(operands, str(values[hop]), at["value"], link.rule))
-                first = Operand(str(values[hop]), step=hop - 1)
+                first = Operand(str(values[hop]), step=len(steps) - 1)
             for step in bystander.get(hop, ()):
                 kind = phrases["change" if off_path else "relate"]
                 say(kind[step.operator], name=other_name, parent=name, operand=step.operand)

@@ -36,12 +36,19 @@ ANYWHERE, LAST, ALONE = "anywhere", "last", "alone"
 
 @checked
 def make_problems(
-    task: str = "arithmetic", *, depths: Depths | None = None, n: Count = 24, seed: int = 0, **settings: Any
+    task: Any = "arithmetic", *, depths: Depths | None = None, n: Count = 24, seed: int = 0, **settings: Any
 ) -> list[Problem]:
-    """Problems of a built-in task: `n` a depth if it is generated, `n` in all if it is a data set."""
+    """Problems of a task: `n` a depth if it is generated, `n` in all if it is a data set. The task is the name of a
+    built-in one, or your own. `settings` are the arguments of its class."""
+    if isinstance(task, type) and hasattr(task, "problems"):
+        return task(**settings).problems(depths, n, seed)
+    if hasattr(task, "problems") and settings:
+        raise ProbesError(f"The task is made already, so it can't take {min(settings)}. Give that to its class.")
+    if hasattr(task, "problems"):
+        return task.problems(depths, n, seed)
     presets = {path.name.removesuffix(".yaml"): path for path in (files("probes.conf") / "task").iterdir()}
-    if task not in presets:
-        raise ProbesError(f"There is no task {task!r}. Choose from {', '.join(sorted(presets))}.")
+    if not isinstance(task, str) or task not in presets:
+        raise ProbesError(f"There is no task {task!r:.60}. Choose from {', '.join(sorted(presets))}, or give your own.")
     code = yaml.safe_load(presets[task].read_text(encoding="utf-8"))["code"]
     return resolve(code)(**settings).problems(depths, n, seed)
 

@@ -1,12 +1,12 @@
 """Twins of a generated chain that differ from it at a chosen hop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 from probes.records import Problem, seeded
-from probes.records.problem import CROSSED, OPERAND
+from probes.records.problem import OPERAND, SAME_VALUE, STATED
 
 
 @dataclass(frozen=True)
@@ -21,28 +21,35 @@ class Recipe:
     """None where the operation doesn't come out even."""
     others: Callable[[int, Any], Sequence[Any]]
     """The operations that differ from one, on this value, in its operand alone."""
-    write: Callable[[int, Sequence[Any]], Problem]
+    write: Callable[[int, Sequence[Any], int], Problem]
+    """Takes a start, the operations, and the hop whose value is to be stated outright. That is 0 for the start."""
 
     def __call__(self, hop: int, kind: str) -> Problem | None:
         """Hops count from 1."""
         own = self._values(self.start, self.operations)
         if own is None or not 1 <= hop <= len(self.operations):
             return None
-        if kind not in (OPERAND, CROSSED):
+        if kind == STATED:
+            return self.write(self.start, self.operations, hop) if hop < len(self.operations) else None
+        if kind == SAME_VALUE:
             return self._with_same_value(hop, own)
         for changed in self._changed(self.start, self.operations, hop):
             values = self._values(self.start, changed)
             if not values or values[-1] == own[-1]:
                 continue
             if kind == OPERAND:
-                return self.write(self.start, changed)
+                return self._twin(self.start, changed)
             # The first change is the plain twin's, so that the two have the same value at this hop.
             for crossed in self._changed(self.start, changed, hop + 1):
                 again = self._values(self.start, crossed)
                 if again and again[-1] not in (own[-1], values[-1]):
-                    return self.write(self.start, crossed)
+                    return self._twin(self.start, crossed)
             return None
         return None
+
+    def _twin(self, start: int, operations: Sequence[Any]) -> Problem:
+        """It has twins of its own."""
+        return replace(self.write(start, operations, 0), recipe=replace(self, start=start, operations=operations))
 
     def _values(self, start: int, operations: Sequence[Any]) -> list[int] | None:
         """The start, and the value after each hop. None if any is out of range."""
@@ -70,5 +77,5 @@ class Recipe:
             for operations in [self.operations] if keeps_operand else self._changed(start, self.operations, hop):
                 values = self._values(start, operations)
                 if values and values[hop] == own[hop]:
-                    return self.write(start, operations)
+                    return self._twin(start, operations)
         return None

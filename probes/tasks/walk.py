@@ -27,6 +27,11 @@ def apply(value: int, operator: str, operand: int) -> int:
     return {"+": value + operand, "-": value - operand, "*": value * operand, "/": value // operand}[operator]
 
 
+def exact_step(value: int, link: Link) -> int | None:
+    """What a link makes of this value. None for a division that leaves a remainder."""
+    return None if link.operator == "/" and value % link.operand else apply(value, link.operator, link.operand)
+
+
 def walk(
     rng: Random, depth: int, answer: int, values: range, operators: str, operands: range, may_cancel: bool = False
 ) -> list[Link]:

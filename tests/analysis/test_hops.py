@@ -7,15 +7,104 @@ import pandas as pd
 import planted
 import pytest
 import tiny
+import torch
+import two_hops
 
 import probes
-from probes import load_run
-from probes.analysis.hops import ANALYSIS
-from probes.analysis.hops.conclude import best_rescue, kind_of, probe_table
-from probes.analysis.hops.measure_patching import back_patch
-from probes.analysis.tidy import about
+from probes.analysis.hops import ANALYSIS, measure_rescue
+from probes.analysis.hops.conclude_cause import Rescue, Sighting, cause_of, rescues_of, sighting_of
+from probes.analysis.hops.conclude_errors import kinds_of
+from probes.analysis.hops.deadline import Deadline, deadline_of
+from probes.analysis.hops.measure_probes import ProbeSite, probe_hops
+from probes.analysis.hops.stated import stated_middle
+from probes.analysis.hops.terms import BACK_PATCH, PATCH, START_HIDDEN, TEXT
 from probes.modes.asker import Asker
-from probes.records import Readings, Trace
+from probes.records import Estimate, Readings
+from probes.runs.run import load_run
+
+
+def hops_of(story, folder):
+    model = probes.load_model(two_hops.save(folder, story))
+    problems = probes.make_problems(two_hops.Facts, n=80)
+    return probes.analyze_hops(model, problems, modes=["direct"], rescue_n=30, layers=3, causal_n=8)
+
+
+def test_a_model_whose_middle_value_comes_too_late_runs_out_of_layers(tmp_path):
+    result = hops_of("runs out of layers", tmp_path)
+    found = result.summary
+    assert found["cause"] == "runs out of layers"
+    assert found["deadline"] == {"first": two_hops.FETCH + 1, "last": two_hops.FETCH + 1}
+    assert found["middle_when_failing"]["layer"] == two_hops.LATE
+    assert [name for name, rescue in found["rescues"].items() if not rescue["mends"]] == [START_HIDDEN]
+    assert "needs the middle value by layer 3, and the model has it only at 5" in found["answer"]["text"]
+    assert found["case"]["said"] != found["case"]["gold"] == found["case"]["said_under"][PATCH]
+
+    patched = result.tables["hops_rescue"].query("intervention == @PATCH")
+    assert (patched["rescued"] > 0.9).tolist() == (patched["layer"] <= 3).tolist()
+    assert (patched["sham_high"] < 0.3).all()
+    assert len(result.figures()["hops_rescue"].axes) == 2
+
+
+@pytest.mark.parametrize("story", ["binds the wrong value", "never computes the middle"])
+def test_two_models_with_the_same_wrong_answers_are_told_apart(story, tmp_path):
+    result = hops_of(story, tmp_path)
+    errors = result.tables["hops_errors"].set_index("kind")["share"]
+    assert errors["the last step, taken on the start"] == 1
+    assert (result.summary["cause"], result.summary["answer"]["status"]) == (story, "answered")
+
+
+def test_a_sound_model_is_cleared_and_its_middle_value_is_found(tmp_path):
+    found = hops_of("holds", tmp_path).summary
+    assert (found["cause"], found["rescues"]) == ("holds", {})
+    assert (found["middle_when_working"]["is_found"], found["middle_when_working"]["layer"]) == (True, 2)
+    # Only layers 0, 4 and 7 were asked for. Those between are patched where the map changes.
+    assert [hop["read"]["value"] for hop in found["hops"]] == pytest.approx([1, 3], abs=0.01)
+    assert found["later_by"]["direct, depth 2"]["low"] > 1.9
+
+
+def test_the_patch_is_the_donor_s_state_with_the_rest_of_the_step_masked():
+    model = tiny.model("llama")
+    asker = Asker(model, probes.make_problems(depths=[2], n=6), probes.Asking(examples=1))
+    case = next(filter(None, (stated_middle(asker, "direct", problem) for problem in asker.problems)))
+    pieces = model.vocabulary.pieces(case.own.ids)
+    assert "".join(pieces[position] for position in case.step) == case.own.problem.question.split("\n")[1][4:] + "\n"
+    assert case.donor.gold != case.own.gold == case.stated.gold != case.sham.gold
+
+    (edits,) = measure_rescue._supply(model)([case], [measure_rescue.Attempt(1)], False)
+    ((patched,),) = probes.replay(model, [case.own], [probes.Reader("logits", positions="answering")], edits)
+
+    hf = tiny.build("llama")
+    size = len(case.own.ids) - 1
+    taken = list(case.step[-len(case.value) :])
+    mask = torch.full((size, size), -torch.inf).triu(1)
+    mask[taken[0] :, case.step.start : taken[0]] = -torch.inf
+    donor = hf(torch.tensor([case.donor.ids]), output_hidden_states=True).hidden_states[1]
+
+    def edit(block, args, kwargs):
+        hidden = args[0].clone()
+        if block is hf.model.layers[1]:
+            hidden[0, taken] = donor[0, list(case.value)]
+        return (hidden, *args[1:]), kwargs | {"attention_mask": mask[None, None]}
+
+    for block in hf.model.layers[1:]:
+        block.register_forward_pre_hook(edit, with_kwargs=True)
+    torch.testing.assert_close(patched.values[0, 0], tiny.logits(hf, case.own.ids[:size])[-1], atol=1e-4, rtol=1e-4)
+
+
+def test_a_probe_can_t_learn_the_value_of_some_operands_by_heart():
+    """Random weights hold the operands, and never their sum. Folded by problem, a probe reads it all the same."""
+    problems = probes.make_problems(depths=[2], n=300, high=4, max_operand=2)
+    asker = Asker(tiny.model("llama"), problems, probes.Asking(examples=0))
+    rows = probe_hops(asker, "direct", problems, [ProbeSite(1, "step", "end of statement 1")], "resid_pre", [2])
+    assert rows["family"].nunique() == len({problem.question.split("c =")[0] for problem in problems})
+    assert rows["right"].mean() < 0.4
+
+    traces = [asker.reference("direct", problem) for problem in problems]
+    (states,) = probes.replay(
+        asker.model, traces, [probes.Reader("resid_pre", layers=2, positions="end of statement 1")]
+    )
+    by_problem = probes.fit_probe(np.stack([one.values[0, 0] for one in states]), rows["label"], range(300))
+    assert by_problem["accuracy"].item() > 0.6
 
 
 def test_it_names_the_planted_layer(planted_folder, tmp_path):
@@ -25,7 +114,7 @@ def test_it_names_the_planted_layer(planted_folder, tmp_path):
     assert (hop["read"]["value"], hop["arrives"]["value"]) == pytest.approx((planted.LAYER,) * 2, abs=0.05)
     knockouts = result.tables["hops_knockout"].query("line == 'statement 1'")
     assert knockouts.query("cost > 0.1")["first"].tolist() == [planted.LAYER]
-    assert result.summary["verdict"] == "can't tell"
+    assert result.summary["cause"] == "holds"
     probed = result.tables["hops_probes"].query("place == 'answering'")
     assert (probed["probe"] > 0.8).tolist() == [layer > planted.LAYER for layer in range(planted.LAYERS)]
 
@@ -43,29 +132,45 @@ def test_a_trained_model_s_hops_go_layer_by_layer(probes):
     probes("experiment=scaling", *small, "out=trained")
     model = "model.name=trained/models/direct-layers4-seed0"
     probes(
-        "experiment=hops", model, "task=states", "depths=[4]", "modes=[direct]", "n=150", "hops.causal_n=80", "out=run"
+        "experiment=hops",
+        model,
+        "task=states",
+        "depths=[4]",
+        "modes=[direct]",
+        "n=150",
+        "hops.causal_n=80",
+        "hops.rescue_n=8",
+        "out=run",
     )
     summary = load_run("run").summary["hops"]
     assert summary["working"] == 4
-    assert summary["later_by"]["direct"]["low"] > 0
+    assert summary["later_by"]["direct, depth 4"]["low"] > 0
 
 
-@pytest.mark.parametrize(
-    ("read", "verdict"), [((2, 7), "runs out of layers"), ((1, 3), "can't tell"), ((7, 7), "can't tell")]
-)
-def test_hops_must_be_in_order_and_reach_the_top_to_have_run_out_of_layers(read, verdict):
+def mapped(read, layers, depth):
     rng = np.random.default_rng(0)
     rows = []
-    for family, (hop, block), layer in product(range(20), enumerate(read, 1), range(8)):
-        about = {"id": family, "family": family, "mode": "direct", "depth": 2, "hop": hop, "layer": layer}
+    for family, (hop, block), layer in product(range(20), enumerate(read, 1), layers):
+        about = {"id": family, "family": family, "mode": "direct", "depth": depth, "hop": hop, "layer": layer}
         about["gap"] = 4 + family / 20
         for place, holds in (("changed operand", layer <= block), ("answering", layer > block)):
-            rows.append(about | {"place": place, "moved": about["gap"] * holds + rng.normal(0, 0.1)})
+            rows.append(about | {"place": place, "moved": about["gap"] * holds + rng.normal(0, 0.02)})
     maps = pd.DataFrame(rows)
-    facts = {"one_pass": "direct", "working": 2, "failing": 3, "n_layers": 8}
-    found = ANALYSIS.conclude(Readings({"answers": maps.assign(right=True), "maps": maps}, facts))
-    assert [hop.read.value for hop in found.hops] == pytest.approx(read, abs=0.05)
-    assert found.verdict == verdict
+    facts = {"one_pass": "direct", "working": 1, "failing": 2, "n_layers": 24, "can_state": True}
+    return ANALYSIS.conclude(Readings({"answers": maps.assign(right=False), "maps": maps}, facts))
+
+
+@pytest.mark.parametrize("block", [16, 17, 18, 19])
+def test_a_block_between_patched_layers_is_given_as_the_range(block):
+    (hop,) = mapped([block], [0, 8, 16, 20, 23], depth=1).hops
+    for found in (hop.read, hop.arrives):
+        assert (found.low, found.high) == pytest.approx((16, 19), abs=0.1)
+    (hop,) = mapped([block], range(24), depth=1).hops
+    assert (hop.read.low, hop.read.high) == pytest.approx((block, block), abs=0.1)
+
+
+def test_the_order_of_hops_is_given_at_the_depth_that_fails():
+    assert mapped([13, 16], range(24), depth=2).later_by["direct, depth 2"].value == pytest.approx(3, abs=0.1)
 
 
 def test_few_problems_are_not_taken_for_a_failure(planted_folder):
@@ -75,36 +180,24 @@ def test_few_problems_are_not_taken_for_a_failure(planted_folder):
     assert (result.summary["working"], result.summary["failing"]) == (1, None)
 
 
-def test_a_problem_that_needs_no_patch_is_not_counted_as_rescued(planted_folder):
-    asker = Asker(probes.load_model(planted_folder), planted.Lookup().problems(None, 12, 0))
-    assert back_patch(asker, "direct", asker.problems, [0, 3]).empty
-
-
 def test_random_weights_show_no_story():
     problems = probes.make_problems(depths=[2], n=24)
     result = probes.analyze_hops(tiny.model("llama"), problems, asking=probes.Asking(examples=1), causal_n=8)
-    assert (result.summary["verdict"], any(result.summary["signs"].values())) == ("can't tell", False)
-    assert result.summary["hops"] == []
+    assert not any(rescue["mends"] for rescue in result.summary["rescues"].values())
+    assert result.summary["cause"] in ("can't tell", "fails the last step")
+    assert (result.summary["hops"], result.summary["control"]) == ([], None)
 
 
-def answered(answer_to):
-    problems = probes.make_problems(depths=[2], n=60, distractors=1)
-    traces = [Trace(p, p.id, "direct", answer=answer_to(p), correct=answer_to(p) == p.answer) for p in problems]
-    facts = {"one_pass": "direct", "working": None, "failing": 2, "n_layers": 4}
-    return ANALYSIS.conclude(Readings({"answers": about(traces).assign(right=False)}, facts, traces))
-
-
-def test_answers_that_are_another_variable_s_value_are_told_from_slips():
-    assert answered(lambda problem: problem.distractors[-1]).verdict == "binds the wrong value"
-    assert answered(lambda problem: str(hash(tuple(map(ord, problem.id))) % 10)).verdict == "can't tell"
-
-
-def test_kinds_of_wrong_answer():
+def test_a_wrong_answer_is_of_every_kind_that_it_fits():
     problem = next(p for p in probes.make_problems(depths=[3], n=9) if len({step.result for step in p.steps}) == 3)
-    first, second, _ = (step.result for step in problem.steps)
-    kinds = [kind_of(problem, answer) for answer in (second, first, "77", None)]
-    assert kinds == ["stopped a hop short", "stopped a hop short", "miscalculated", "gave no answer"]
-    assert kind_of(replace(problem, distractors=("77",)), "77") == "followed the wrong variable"
+    first = problem.steps[0].result
+    assert kinds_of(problem, "77") == {"none of these"}
+    assert kinds_of(problem, None) == {"no answer"}
+    assert kinds_of(replace(problem, distractors=(first,), shortcuts={"last line": first}), first) == {
+        "an earlier value of the chain",
+        "the last step, taken on the start",
+        "a value off the path",
+    }
 
 
 @pytest.mark.usefixtures("unrendered")
@@ -122,37 +215,65 @@ def test_conditions_from_config_are_compared_in_pairs(probes, planted_folder):
     assert all("heads ((2, 4),)" in trace.edits[0] for trace in ablated.traces)
 
 
-def test_a_probe_whose_positive_control_fails_is_not_reported():
-    rows = pd.DataFrame({"mode": "direct", "depth": 2, "hop": 1, "place": "answering", "family": range(40)})
-    rows = rows.assign(label=rows["family"] % 10, right=1.0)
-    both = pd.concat([rows.assign(layer=0, written=1.0), rows.assign(layer=1, written=rows["label"] < 2)])
-    assert probe_table(both)["layer"].tolist() == [0]
-
-
-def test_back_patching_is_chosen_on_one_half_and_noise_rescues_nothing():
-    def rescue(seed, planted_share):
+def test_an_intervention_that_only_shakes_the_answer_mends_nothing():
+    def mends(seed, share):
         rng = np.random.default_rng(seed)
-        problems = pd.DataFrame({"family": range(60), "held_out": np.arange(60) % 2 == 1, "place": "answering"})
-        rows = problems.merge(pd.DataFrame({"source": range(1, 11), "target": 0}), how="cross")
-        chance = np.where(rows["source"] == 7, planted_share, 0.1)
-        return best_rescue(rows.assign(rescued=rng.random(600) < chance, by_unrelated=rng.random(600) < 0.1))
+        rows = pd.DataFrame({"family": range(60), "held_out": True, "intervention": START_HIDDEN, "place": ""})
+        rows = rows.assign(layer=0, source=None, rescued=rng.random(60) < share, sham=0.0)
+        return rescues_of(rows, None, guess=1 / 4)[START_HIDDEN].mends
 
-    assert (rescue(0, 0.7).source, rescue(0, 0.7).gain.low > 0) == (7, True)
-    assert sum(rescue(seed, 0.1).gain.low > 0 for seed in range(60)) <= 4
+    assert sum(mends(seed, 1 / 4) for seed in range(60)) <= 4
+    assert all(mends(seed, 0.7) for seed in range(20))
+
+
+def test_a_deadline_between_patched_layers_is_a_range():
+    rows = pd.DataFrame({"intervention": PATCH, "held_out": False, "layer": [0, 8, 12, 16], "rescued": [1, 1, 0, 0]})
+    assert deadline_of(rows, 24) == Deadline(first=8, last=11)
+    assert deadline_of(rows.assign(rescued=0), 24) is None
+
+
+def test_the_best_of_many_probes_finds_nothing_in_noise():
+    def sighting(seed, from_layer):
+        rng = np.random.default_rng(seed)
+        problems = pd.DataFrame({"id": range(80), "family": range(80), "held_out": np.arange(80) % 2 == 1})
+        cells = pd.DataFrame(product(range(12), "abcd"), columns=["layer", "place"])
+        rows = problems.assign(label=np.arange(80) % 5).merge(cells, how="cross")
+        is_there = (rows["layer"] >= from_layer) & (rows["place"] == "c")
+        return sighting_of(rows.assign(right=rng.random(len(rows)) < np.where(is_there, 0.8, 0.2)))
+
+    assert {(found.is_found, found.layer, found.place) for found in map(sighting, range(5), [7] * 5)} == {
+        (True, 7, "c")
+    }
+    assert not any(sighting(seed, 99).is_found for seed in range(20))
+
+
+def rescue(share):
+    found = Estimate(share, max(0, share - 0.1), share + 0.1, 60)
+    return Rescue(layer=0, source=None, place="", rescued=found, sham=found, gain=found, mends=share > 0.2)
+
+
+def seen(layer=None, is_absent=False):
+    accuracy = Estimate(0.5, 0.4, 0.6, 40)
+    return Sighting(
+        is_found=bool(layer), is_absent=is_absent, layer=layer or 0, place="", accuracy=accuracy, chance=0.1
+    )
 
 
 @pytest.mark.parametrize(
-    ("recovered", "probed_layer", "verdict"),
-    [(0.0, 1, "never computes the middle"), (0.8, 1, "can't tell"), (0.0, 0, "can't tell")],
+    ("shares", "failing", "working", "cause"),
+    [
+        ({}, seen(19), None, "runs out of layers"),
+        ({}, seen(14), None, "can't tell"),
+        ({}, seen(is_absent=True), seen(9), "never computes the middle"),
+        ({}, seen(is_absent=True), seen(is_absent=True), "can't tell"),
+        ({}, seen(), None, "can't tell"),
+        ({}, None, None, "can't tell"),
+        ({PATCH: 0}, seen(19), None, "can't tell"),
+        ({START_HIDDEN: 0.3}, seen(is_absent=True), None, "never computes the middle"),
+        ({START_HIDDEN: 0.5, BACK_PATCH: 0.7}, None, None, "runs out of layers"),
+        ({TEXT: 0.1, PATCH: 0.1}, seen(19), None, "fails the last step"),
+    ],
 )
-def test_an_empty_middle_needs_both_the_patch_and_the_probe_to_be_empty(recovered, probed_layer, verdict):
-    rng = np.random.default_rng(0)
-    pairs = pd.DataFrame({"id": range(40), "family": range(40), "mode": "direct", "depth": 2, "hop": 1, "layer": 1})
-    middle = pairs.assign(donor="crossed", place="end of statement 1", gap=rng.normal(3, 0.3, 40))
-    middle["moved"] = recovered * middle["gap"] + rng.normal(0, 0.1, 40)
-    probed = pairs.assign(
-        place="statement 1", label=pairs["id"] % 10, right=pairs["id"] < 4, written=1.0, layer=probed_layer
-    )
-    facts = {"one_pass": "direct", "working": None, "failing": 2, "n_layers": 4}
-    tables = {"answers": pairs.assign(right=False), "middle": middle, "probes": probed}
-    assert ANALYSIS.conclude(Readings(tables, facts)).verdict == verdict
+def test_the_rule(shares, failing, working, cause):
+    rescues = {name: rescue(share) for name, share in ({TEXT: 0.8, PATCH: 0.7} | shares).items()}
+    assert cause_of(rescues, Deadline(first=12, last=14), failing, working) == cause

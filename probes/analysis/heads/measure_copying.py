@@ -13,10 +13,9 @@ from torch import Tensor
 from probes import Reader
 from probes.analysis.replays import Arrays, ReadRequest, read
 from probes.analysis.tidy import axis, tidy
-from probes.methods import Layout, Model, Reading, TraceNumbers, Where
+from probes.methods import Layout, Model, Reading, TraceNumbers, Where, find_values
 from probes.modes.asker import Asker
 from probes.records import Problem, Span, Trace, seeded
-from probes.text.numbers import find_numbers
 
 from .scores import Heads
 
@@ -63,7 +62,8 @@ def with_words(model: Model, numbers: TraceNumbers) -> TraceNumbers | None:
     model can't hold the new text, or its tokenizer does not give it back."""
     layout = numbers.layout
     question_start, question_end = layout.question
-    in_examples = [((n.start, n.end), n.value) for n in find_numbers(layout.text[:question_start])]
+    of_examples = find_values(layout.text[:question_start], layout.trace.problem)
+    in_examples = [((number.start, number.end), number.value) for number in of_examples]
     new = _Respelling(layout.text, [*in_examples, *zip(numbers.spans, numbers.values, strict=True)], _words_of(model))
 
     output_at = new.moved(layout.output_at)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from probes.analysis.common import grouped
 from probes.analysis.tidy import as_array, cells, columns, stacked
 from probes.records import Estimate
+from probes.records.result import FEWEST_FOR_INTERVAL
 from probes.stats.intervals import bootstrap, is_clearly_positive, pool, ratios
 
 from .terms import ANSWERING, CHANGED_OPERAND, WRITTEN_OPERAND
@@ -15,14 +17,15 @@ _CASE = ["mode", "depth", "hop"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hop:
+class HopLayers:
     mode: str
     depth: int
     hop: int
     read: Estimate
     """The block that takes the hop's operand from where it is stated."""
     arrives: Estimate
-    """The block that brings its effect to the answering position."""
+    """The block that brings its effect to the answering position. Both intervals take in all that the layers which
+    were not patched leave open."""
 
 
 def recovered_shares(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -44,19 +47,31 @@ def recovered_shares(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def _layers_held(rows: pd.DataFrame, places: list[str], n_layers: int) -> pd.DataFrame:
-    """For each family of problems, Σ over layers of what patching these places has `moved`, and the `gap`. Layers
-    between the measured ones are filled in along a line."""
+    """For each family of problems, the `gap`, and Σ over layers of what patching these places has moved. A layer that
+    was not patched counts as its lower neighbour in `least`, as its higher in `most`, and as in between in `moved`."""
     at_places = rows[rows["place"].isin(places)]
-    moved = at_places.groupby(["id", "layer"], sort=False)["moved"].sum().unstack("layer", sort=False)
-    pairs = rows.drop_duplicates("id").set_index("id").loc[moved.index]
-    every_layer = [np.interp(range(n_layers), moved.columns.to_numpy(float), row) for row in moved.to_numpy()]
-    by_pair = pairs.assign(moved=np.sum(every_layer, axis=1))
-    return by_pair.groupby("family", sort=False)[["moved", "gap"]].mean()
+    moved = (
+        at_places.groupby(["id", "layer"], sort=False)["moved"].sum().unstack("layer").reindex(columns=range(n_layers))
+    )
+    before = moved.ffill(axis=1)
+    after = moved.bfill(axis=1)
+    is_rising = (before.sum() < after.sum()).to_numpy()
+    sums = {
+        "least": np.where(is_rising, before, after).sum(1),
+        "moved": moved.interpolate(axis=1).sum(axis=1),
+        "most": np.where(is_rising, after, before).sum(1),
+    }
+    by_pair = rows.drop_duplicates("id").set_index("id").loc[moved.index].assign(**sums)
+    return by_pair.groupby("family", sort=False)[[*sums, "gap"]].mean()
 
 
 def _mean_layers(rows: pd.DataFrame, places: list[str], n_layers: int) -> Estimate:
     held = _layers_held(rows, places, n_layers)
-    return ratios(held[["moved"]].to_numpy(), held[["gap"]].to_numpy())[0]
+    least, moved, most = ratios(held[["least", "moved", "most"]].to_numpy(), held[["gap"]].to_numpy())
+    # Pairs that agree to the last digit have no interval, but the layers between still leave a range.
+    low = least.value if np.isnan(least.low) and moved.n >= FEWEST_FOR_INTERVAL else least.low
+    high = most.value if np.isnan(most.high) and moved.n >= FEWEST_FOR_INTERVAL else most.high
+    return moved._replace(low=low, high=high)
 
 
 def _operand_places(rows: pd.DataFrame) -> list[str]:
@@ -64,7 +79,7 @@ def _operand_places(rows: pd.DataFrame) -> list[str]:
     return [CHANGED_OPERAND, WRITTEN_OPERAND] if (rows["place"] == WRITTEN_OPERAND).any() else [CHANGED_OPERAND]
 
 
-def hops_of(rows: pd.DataFrame, table: pd.DataFrame, n_layers: int) -> list[Hop]:
+def hops_of(rows: pd.DataFrame, table: pd.DataFrame, n_layers: int) -> list[HopLayers]:
     """If block b reads an operand, patching it works at the inputs of blocks 0 to b, so b = Σ effect − 1. If block b
     writes to the answering position, patching there works at the inputs after b, so b = layers − 1 − Σ effect."""
     if table.empty:
@@ -79,28 +94,42 @@ def hops_of(rows: pd.DataFrame, table: pd.DataFrame, n_layers: int) -> list[Hop]
         last = n_layers - 1
         read = Estimate(stays.value - 1, stays.low - 1, stays.high - 1, stays.n)
         arrives = Estimate(last - there.value, last - there.high, last - there.low, there.n)
-        found.append(Hop(mode=mode, depth=int(depth), hop=int(hop), read=read, arrives=arrives))
+        found.append(HopLayers(mode=mode, depth=int(depth), hop=int(hop), read=read, arrives=arrives))
     return found
 
 
-def later_by(rows: pd.DataFrame, hops: list[Hop], n_layers: int) -> Estimate:
-    """How many blocks later the last of these hops is read than the first. Families are resampled whole."""
-    rows = rows[(rows["mode"] == hops[0].mode) & (rows["depth"] == hops[0].depth)]
+def later_by(rows: pd.DataFrame, hops: list[HopLayers], n_layers: int) -> dict[str, Estimate]:
+    """For each mode and depth, how many blocks later its last mapped hop is read than its first."""
+    found = {}
+    for (mode, depth), of_case in grouped(hops, lambda hop: (hop.mode, hop.depth)).items():
+        if len(of_case) > 1:
+            of_depth = rows[(rows["mode"] == mode) & (rows["depth"] == depth)]
+            found[f"{mode}, depth {depth}"] = _later_by(of_depth, of_case[0].hop, of_case[-1].hop, n_layers)
+    return found
+
+
+def _later_by(rows: pd.DataFrame, first_hop: int, last_hop: int, n_layers: int) -> Estimate:
+    """Families are resampled whole. The interval also spans what the layers that were not patched leave open."""
     families = rows["family"].unique()
-    held = []
-    for hop in (hops[0], hops[-1]):
-        of_hop = rows[rows["hop"] == hop.hop]
-        by_family = _layers_held(of_hop, _operand_places(of_hop), n_layers)
-        held.append(by_family.reindex(families, fill_value=0.0).to_numpy())
+    held = {}
+    for hop in (first_hop, last_hop):
+        of_hop = rows[rows["hop"] == hop]
+        held[hop] = _layers_held(of_hop, _operand_places(of_hop), n_layers).reindex(families, fill_value=0.0)
 
-    def difference(pick: np.ndarray) -> float:
-        (first, first_gap), (last, last_gap) = (of_hop[pick].sum(0) for of_hop in held)
-        return last / last_gap - first / first_gap if first_gap > 0 and last_gap > 0 else np.nan
+    def difference(of_last: str, of_first: str) -> Estimate:
+        columns = np.c_[held[last_hop][[of_last, "gap"]], held[first_hop][[of_first, "gap"]]]
 
-    return bootstrap(difference, len(families))
+        def statistic(pick: np.ndarray) -> float:
+            last, last_gap, first, first_gap = columns[pick].sum(0)
+            return last / last_gap - first / first_gap if first_gap > 0 and last_gap > 0 else np.nan
+
+        return bootstrap(statistic, len(families))
+
+    middle = difference("moved", "moved")
+    return middle._replace(low=difference("least", "most").low, high=difference("most", "least").high)
 
 
-def hops_table(hops: list[Hop]) -> pd.DataFrame:
+def hops_table(hops: list[HopLayers]) -> pd.DataFrame:
     """A row for each hop, with the block that reads it and the block in which it arrives."""
     rows = []
     for hop in hops:

@@ -1,32 +1,41 @@
-"""Find the depth that works and the next one, and take each of the readings on both."""
+"""Find the depth that holds and the next one. Map the hops of both, and try to rescue the failures of the second."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import chain, pairwise, product
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, islice, product
 
 import numpy as np
 import pandas as pd
 
-from probes import Edit, sweep
-from probes.analysis.common import FEWEST, accuracy, by_depth, chance, require_gold
-from probes.analysis.tidy import about, axis, stacked, tidy
-from probes.analysis.twins import located
-from probes.methods import Model
+from probes.analysis.common import FEWEST, accuracy, by_depth, chance, is_held_out, require_gold
+from probes.analysis.tidy import about, stacked
+from probes.analysis.twins import check_twins_line_up, located
 from probes.modes.asker import Asker
 from probes.records import ProbesError, Problem, Readings, Trace
+from probes.records.problem import STATED
 from probes.stats.limit import halfway
 
 from . import HopsOptions
-from .measure_patching import back_patch, count_hops, map_hops, map_middle
-from .measure_probes import ProbeSite, probe_hops
-from .terms import AN_EXAMPLE, ANSWERING, OFF_THE_PATH, START
+from .measure_knockout import knock_out_lines
+from .measure_patching import count_hops, map_hops, map_middle
+from .measure_probes import AT_THE_ANSWER, ProbeSite, probe_hops
+from .measure_rescue import Outcome, rescue, unedited
+from .stated import StatedMiddle, stated_middle
+from .terms import ANSWERING, MIDDLE_STEP
 
-_MOST_WINDOWS = 4
+_CHOOSING_SHARE = 0.4
+"""Failures that layers are chosen on, for each one that they are scored on."""
+_DRAWN_A_FAILURE = 10
+_PROBED_A_FAILURE = 2.5
+_AT_ONCE = 48
+_MOST_TOKENS_PROBED = 24
 
 
 def measure(asker: Asker, modes: Sequence[str] | None, options: HopsOptions) -> Readings:
-    """Where one pass holds, only solved problems are patched. Where it fails, all are, and failures back-patched."""
+    """Where one pass holds, only solved problems are patched and probed. Where it fails, all are."""
     one_pass, with_steps = _modes(asker, modes)
+    twinned = [(problem, twin) for problem in asker.problems if (twin := problem.twin_at(1))]
+    check_twins_line_up(asker, one_pass, twinned)
     traces = asker.ask(one_pass)
     reported = list(asker.made.values())
     # Which depths are measured depends on the accuracy over all problems.
@@ -37,33 +46,36 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: HopsOptions) -> 
     layers = sorted(set(np.linspace(0, n_layers - 1, options.layers).round().astype(int).tolist()))
     most = options.causal_n
 
-    maps = []
-    knockouts = []
-    probed = []
+    tables: dict[str, list[pd.DataFrame]] = {"maps": [], "middle": [], "knockouts": [], "probes": []}
     for depth in filter(None, (working, failing)):
-        problems = [trace.problem for trace in groups[depth] if not trace.sample]
-        solved = [trace.problem for trace in groups[depth] if trace.correct and not trace.sample]
-        chosen = solved if depth == working else problems
-        maps.append(map_hops(asker, one_pass, chosen, layers, most, both_right=depth == working))
-        knockouts.append(_knock_out(asker, one_pass, chosen[:most], layers))
-        probed.append(_probe(asker, one_pass, problems, layers))
+        chosen = [trace.problem for trace in groups[depth] if not trace.sample and (trace.correct or depth == failing)]
+        tables["maps"].append(map_hops(asker, one_pass, chosen, layers, most, both_right=depth == working))
+        tables["middle"].append(map_middle(asker, one_pass, chosen, layers, most))
+        tables["knockouts"].append(knock_out_lines(asker, one_pass, chosen[:most]))
+    if with_steps:  # writing is compared on the deeper problems, which it is there to solve
+        deepest = [trace.problem for trace in groups[failing or working or min(groups)] if not trace.sample]
+        tables["maps"].append(map_hops(asker, with_steps, deepest, layers, most, both_right=False))
 
-    # Writing is compared on the deeper problems, which it is there to solve.
-    deepest = [trace.problem for trace in groups[failing or working or min(groups)] if not trace.sample]
-    if with_steps:
-        maps.append(map_hops(asker, with_steps, deepest, layers, most, both_right=False))
-    tables = {
-        "answers": about(traces).assign(right=[bool(trace.correct) for trace in traces]),
-        "maps": stacked(maps),
-        "middle": map_middle(asker, one_pass, deepest, layers, most),
-        "knockouts": stacked(knockouts),
-        "probes": stacked(probed),
+    n_probed = round(_PROBED_A_FAILURE * options.rescue_n)
+    deeper = _problems_at(asker, failing, options) if failing else []
+    shallower = _problems_at(asker, working, options) if working else _one_step_twins(deeper[:n_probed])
+    solved = _solved(asker, one_pass, shallower[:n_probed])
+    tables["probes"] += [_probe(asker, one_pass, solved if working else []), _probe(asker, one_pass, deeper[:n_probed])]
+    tables["control"] = [probe_hops(asker, one_pass, solved, [AT_THE_ANSWER], "resid_pre", list(range(n_layers)))]
+
+    failures = _failures(asker, one_pass, deeper, options.rescue_n)
+    tables["rescues"] = [rescue(asker, [case for case, _ in failures], layers)]
+    tables["failures"] = [_failure_rows(failures)]
+    tables["answers"] = [about(traces).assign(right=[bool(trace.correct) for trace in traces])]
+    facts = {
+        "one_pass": one_pass,
+        "with_steps": with_steps,
+        "working": working,
+        "failing": failing,
+        "n_layers": n_layers,
+        "can_state": bool(_one_step_twins(deeper[:FEWEST])),
     }
-    if failing:
-        failed = [trace.problem for trace in groups[failing] if not trace.correct and not trace.sample]
-        tables["back_patches"] = back_patch(asker, one_pass, failed[: 2 * most], layers)
-    facts = {"one_pass": one_pass, "with_steps": with_steps, "working": working, "failing": failing}
-    return Readings(tables, facts | {"n_layers": n_layers, "layers": layers}, reported)
+    return Readings({name: stacked(parts) for name, parts in tables.items()}, facts, reported)
 
 
 def _modes(asker: Asker, modes: Sequence[str] | None) -> tuple[str, str | None]:
@@ -71,7 +83,10 @@ def _modes(asker: Asker, modes: Sequence[str] | None) -> tuple[str, str | None]:
         raise ProbesError("hops writes twins of each problem, which traces don't give. Give a task, or problems.")
     require_gold(asker.problems, "Hops need")
     if not all(problem.steps and problem.depth for problem in asker.problems):
-        raise ProbesError("Hops need problems whose steps are known. Use a generated task, such as task=permutation.")
+        raise ProbesError(
+            "These problems don't say where their hops are stated. Use a task such as task=permutation, or write your "
+            "own as a probes.HopTask."
+        )
     chosen = asker.modes(modes, ("direct", "think"))
     one_pass = [mode for mode in chosen if asker.mode(mode).one_pass]
     with_steps = [mode for mode in chosen if asker.mode(mode).steps == "worked" and not asker.mode(mode).thinking]
@@ -91,73 +106,74 @@ def _depths(groups: dict[int, list[Trace]]) -> tuple[int | None, int | None]:
     return working, None
 
 
-def _probe(asker: Asker, mode: str, problems: list[Problem], layers: list[int]) -> pd.DataFrame:
-    """For each hop's value, at the end of every statement and at the answering position."""
+def _problems_at(asker: Asker, depth: int, options: HopsOptions) -> list[Problem]:
+    """Each question once. A job's task makes as many as the probes and rescues need; otherwise they are those given."""
+    task = asker.supply.task
+    problems = [problem for problem in asker.problems if problem.depth == depth]
+    if task:
+        problems = task.problems([depth], _DRAWN_A_FAILURE * options.rescue_n, asker.asking.seed, "hops")
+    by_question: dict[str, Problem] = {}
+    for problem in problems:
+        by_question.setdefault(problem.question, problem)
+    return list(by_question.values())
+
+
+def _one_step_twins(problems: list[Problem]) -> list[Problem]:
+    twins = (problem.twin_at(len(problem.chain()) - 1, STATED) for problem in problems)
+    return [twin for twin in twins if twin]
+
+
+def _solved(asker: Asker, mode: str, problems: list[Problem]) -> list[Problem]:
+    answered = unedited(asker, "Finding solved problems", [asker.reference(mode, problem) for problem in problems])
+    return [problem for problem, outcome in zip(problems, answered, strict=True) if outcome.right]
+
+
+def _cases(asker: Asker, mode: str, problems: list[Problem]) -> Iterator[StatedMiddle]:
+    return filter(None, (stated_middle(asker, mode, problem) for problem in problems))
+
+
+def _failures(asker: Asker, mode: str, problems: list[Problem], n: int) -> list[tuple[StatedMiddle, Outcome]]:
+    """The first `n` held-out problems that the model gets wrong, and some of the other half."""
+    failures = []
+    for held_out, wanted in ((False, max(FEWEST, round(_CHOOSING_SHARE * n))), (True, n)):
+        cases = _cases(asker, mode, [problem for problem in problems if is_held_out(problem) == held_out])
+        found: list[tuple[StatedMiddle, Outcome]] = []
+        while len(found) < wanted and (batch := list(islice(cases, min(_AT_ONCE, wanted)))):
+            answered = unedited(asker, "Finding failures", [case.own for case in batch])
+            found += [(case, outcome) for case, outcome in zip(batch, answered, strict=True) if not outcome.right]
+        failures += found[:wanted]
+    return failures
+
+
+def _failure_rows(failures: list[tuple[StatedMiddle, Outcome]]) -> pd.DataFrame:
+    """What a report needs to show a case, and how many answers a guess has to choose from."""
+    problems = [case.own.problem for case, _ in failures]
+    return about([case.own for case, _ in failures]).assign(
+        question=[problem.question for problem in problems],
+        stated_question=[case.stated.problem.question for case, _ in failures],
+        gold=[problem.answer for problem in problems],
+        said=[outcome.said for _, outcome in failures],
+        choices=[len(problem.choices) for problem in problems],
+    )
+
+
+def _probe(asker: Asker, mode: str, problems: list[Problem]) -> pd.DataFrame:
+    """For each hop's value, at the end of every statement and at the answering position. The middle value is also
+    looked for at each token from the end of its step on."""
+    model = asker.model
     hops = range(1, count_hops(problems) + 1)
     places = {f"statement {hop}": f"end of statement {hop}" for hop in hops} | {ANSWERING: ANSWERING}
     sites = [ProbeSite(hop, place, places[place]) for hop, place in product(hops, places)]
-    return probe_hops(asker, mode, problems, sites, "resid_pre", layers)
+    steps = {case.own.id: case.step for case in _cases(asker, mode, problems)}
 
+    def after_step(offset: int, trace: Trace) -> list[int]:
+        """The step's last token but one is its own last, and the last one ends it."""
+        if trace.id not in steps:
+            return []
+        position = max(steps[trace.id].start, steps[trace.id].stop - 2) + offset
+        return [position] if position < located(model, trace, ANSWERING)[0] else []
 
-def _knock_out(asker: Asker, mode: str, problems: list[Problem], layers: list[int]) -> pd.DataFrame:
-    """Attention knockout. A row for each problem, line and window of layers, with the change in the gold answer's
-    log-probability, in nats, when the answering position can't attend to that line."""
-    model = asker.model
-    traces = [asker.reference(mode, problem) for problem in problems]
-    if len(traces) < FEWEST or not model.takes_our_attention:
-        return pd.DataFrame()
-    lines_of = {trace.id: _lines(model, trace) for trace in traces}
-    counts = Counter(chain(*lines_of.values()))
-    lines = [line for line, count in counts.items() if count == len(lines_of)]
-    having = model.layers_with("pattern")
-    bounds = np.linspace(0, len(having), min(_MOST_WINDOWS, len(layers), len(having)) + 1).round().astype(int)
-    windows = [having[first:stop] for first, stop in pairwise(bounds)]
-    if not lines:
-        return pd.DataFrame()
-
-    def keys(line: str) -> Callable[[Trace], list[int]]:
-        return lambda trace: lines_of[trace.id][line]
-
-    def work(unit: list[Trace]) -> list[list[float]]:
-        edits = {}
-        for line, window in product(lines, windows):
-            edits[line, window[0]] = Edit.knock_out(keys(line), layers=window, positions="answering")
-        effects = sweep(model, unit, edits, each=True)["effect"].to_numpy()
-        return effects.reshape(len(edits), len(unit)).T.tolist()
-
-    saved = asker.each("Knocking out lines", traces, lambda trace: (trace.ids, lines, windows), work, size=12)
-    by_window = axis(first=[window[0] for window in windows], last=[window[-1] for window in windows])
-    effects = np.array(saved).reshape(len(traces), len(lines), len(windows))
-    return tidy([about(traces), axis(line=lines), by_window], effect=effects)
-
-
-def _lines(model: Model, trace: Trace) -> dict[str, list[int]]:
-    """The positions of each line on the path to the answer, and of a control that is off it."""
-    names = [f"statement {hop}" for hop in range(1, len(trace.problem.chain()) + 1)]
-    statements = {name: positions for name in names if (positions := located(model, trace, name))}
-    if not statements:
-        return {}
-    stated = set(chain(*statements.values()))
-
-    # The last line asks the question, and is left out.
-    n_lines = len(trace.problem.question.strip().split("\n")) - 1
-    every_line = [model.positions(trace, f"line {number}") for number in range(1, n_lines + 1)]
-    others = [line for line in every_line if stated.isdisjoint(line)]
-
-    lines = {}
-    start = set(located(model, trace, "operands 1")) - stated
-    with_start = [line for line in others if not start.isdisjoint(line)]
-    if start:
-        lines[START] = with_start[0] if with_start else sorted(start)
-    off_the_path = [line for line in others if line not in with_start]
-    size = len(next(iter(statements.values())))
-    return lines | statements | _control(trace, off_the_path, size)
-
-
-def _control(trace: Trace, off_the_path: list[list[int]], size: int) -> dict[str, list[int]]:
-    """The last of the lines nearest in size to a statement. Failing that, as many tokens of a worked example."""
-    if off_the_path:
-        return {OFF_THE_PATH: min(reversed(off_the_path), key=lambda line: abs(len(line) - size))}
-    if trace.start > size:
-        return {AN_EXAMPLE: list(range(trace.start - size, trace.start))}
-    return {}
+    for offset in range(_MOST_TOKENS_PROBED if steps else 0):
+        place = f"{MIDDLE_STEP} + {offset}" if offset else MIDDLE_STEP
+        sites.append(ProbeSite(hops[-1] - 1, place, partial(after_step, offset)))
+    return probe_hops(asker, mode, problems, sites, "resid_pre", list(range(model.n_layers)))

@@ -1,27 +1,70 @@
-"""Activation patching of the residual: from twins, to map each hop, and from a problem's own later layers."""
+"""Activation patching of the residual from twins, to map each hop."""
 
 from dataclasses import replace
-from itertools import combinations, islice, product
+from itertools import islice, pairwise
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from torch import Tensor
 
-from probes import Edit, Reader, replay, sweep
 from probes.analysis.common import FEWEST
-from probes.analysis.tidy import about, axis, stacked, tidy
-from probes.analysis.twins import located, patch_residuals
-from probes.methods import Logits, Where, next_ids, predicting
+from probes.analysis.tidy import stacked
+from probes.analysis.twins import located, patch_residuals, why_unpaired
+from probes.methods.attribution import attribution_patching
 from probes.methods.patching import PromptPair
 from probes.modes.asker import Asker
-from probes.records import Problem, Trace
+from probes.records import Problem
 from probes.records.problem import CROSSED, SAME_VALUE
+from probes.stats.intervals import is_clearly_positive
 
 from .terms import ANSWERING, CHANGED_OPERAND, WRITTEN_OPERAND
 
-_MOST_LAYERS = 5
 _PAIRS_A_UNIT = 12
+_PAIRS_FOR_BAND = 6
+_STILL_THERE = 0.7
+_GONE = 0.15
+"""Shares of a twin's effect, by which a band begins and ends."""
+_STEEP = 0.25
+
+
+def with_band(asker: Asker, pairs: list[PromptPair], place: str, layers: list[int]) -> list[int]:
+    """These layers, and all those in which an effect leaves `place` or reaches the answering position. Attribution
+    patching estimates that for every layer in one backward pass. It only chooses what to patch."""
+    model = asker.model
+    pairs = pairs[:_PAIRS_FOR_BAND]
+    if len(pairs) < FEWEST or len(layers) == model.n_layers:
+        return layers
+    places = [name for name in (place, ANSWERING) if name in pairs[0].places]
+
+    def work(_: list[str]) -> list[list[list[float]]]:
+        moved, gap = attribution_patching(model, pairs, "resid_pre", places)
+        return [(moved.sum(0) / (gap.sum() or 1)).tolist()]
+
+    key = [(pair.clean.ids, pair.corrupted.ids, pair.places) for pair in pairs]
+    (shares,) = asker.each("Finding the band of layers", [place], lambda _: key, work)
+    band = set(layers)
+    for name, share in zip(places, np.array(shares), strict=True):
+        # At the answering position it is what has not yet arrived that falls.
+        band.update(_falls_in(1 - share / (share[-1] or 1) if name == ANSWERING else share))
+    return sorted(band)
+
+
+def _falls_in(share: Float[np.ndarray, "layer"]) -> range:
+    """The layers around a share's last fall, and at most a quarter of them all. The estimate is best near the output,
+    so it is read from there."""
+    last = int(np.flatnonzero(share > _GONE).max(initial=0))
+    first = int(np.flatnonzero(share[: last + 1] > _STILL_THERE).max(initial=0))
+    return range(max(first - 1, last - len(share) // 4, 0), min(last + 2, len(share)))
+
+
+def steep_gaps(shares: pd.Series) -> list[int]:
+    """Given what patches do at some layers, the others that lie where that changes by over a quarter. The estimate of
+    a band misses an effect that runs through saturated attention, and this finds it."""
+    missed: list[int] = []
+    for (layer, share), (later, later_share) in pairwise(shares.sort_index().items()):
+        if abs(later_share - share) > _STEEP:
+            missed += range(layer + 1, later)
+    return missed
 
 
 def count_hops(problems: list[Problem]) -> int:
@@ -43,9 +86,19 @@ def map_hops(
             twinned = [(problem, twin) for problem, twin in twinned if twin.id in right]
         pairs = (_pair(asker, mode, hop, problem, twin, twin) for problem, twin in twinned)
         first_few = list(islice(filter(None, pairs), most))
-        rows = patch_residuals(asker, f"Mapping hop {hop} in {mode}", first_few, layers, _PAIRS_A_UNIT)
-        tables.append(rows.assign(hop=hop))
+        tables.append(_map(asker, f"Mapping hop {hop} in {mode}", first_few, layers).assign(hop=hop))
     return stacked(tables)
+
+
+def _map(asker: Asker, stage: str, pairs: list[PromptPair], layers: list[int]) -> pd.DataFrame:
+    rows = patch_residuals(asker, stage, pairs, with_band(asker, pairs, CHANGED_OPERAND, layers), _PAIRS_A_UNIT)
+    if rows.empty or not is_clearly_positive(rows.drop_duplicates("id")["gap"].to_numpy()):
+        return rows
+    missed: set[int] = set()
+    for place in (CHANGED_OPERAND, ANSWERING):
+        sums = rows[rows["place"] == place].groupby("layer")[["moved", "gap"]].sum()
+        missed.update(steep_gaps(sums["moved"] / sums["gap"]))
+    return stacked([rows, patch_residuals(asker, stage, pairs, sorted(missed), _PAIRS_A_UNIT)]) if missed else rows
 
 
 def map_middle(asker: Asker, mode: str, problems: list[Problem], layers: list[int], most: int) -> pd.DataFrame:
@@ -85,9 +138,9 @@ def _pair(asker: Asker, mode: str, hop: int, problem: Problem, twin: Problem, do
     if not targets[0] or targets.count(targets[0]) < len(targets):
         return None
     (first,) = targets[0]
-    if len({(trace.start, len(trace.prompt_ids)) for trace in traces}) > 1:
+    if why_unpaired(asker.model, clean, corrupted) or why_unpaired(asker.model, clean, source):
         return None
-    if clean.ids[: clean.start] != source.ids[: clean.start] or clean.ids[first] == corrupted.ids[first]:
+    if clean.ids[first] == corrupted.ids[first]:
         return None
 
     # The answering position is a place of its own, even where it is the operand's token.
@@ -102,45 +155,3 @@ def _pair(asker: Asker, mode: str, hop: int, problem: Problem, twin: Problem, do
     else:
         places[WRITTEN_OPERAND] = differing[len(changed) :]
     return PromptPair(clean, corrupted, [first], places | {ANSWERING: [first - 1]}, source)
-
-
-def back_patch(asker: Asker, mode: str, problems: list[Problem], layers: list[int]) -> pd.DataFrame:
-    """Back-patching (Biran et al. 2024). A row for each problem, place and pair of layers: whether the gold answer
-    becomes the likeliest when block `source`'s output, its own or an unrelated problem's, is block `target`'s input."""
-    model = asker.model
-    metric = Reader("logits", _misses, positions=lambda trace: predicting(model.positions(trace, "answer")))
-    traces = [asker.reference(mode, problem) for problem in problems]
-    # A sample may miss, or 12 be written for 1, where the gold's tokens are the likeliest. That needs no rescue.
-    (unpatched,) = replay(model, traces, [metric])
-    traces = [trace for trace, reading in zip(traces, unpatched, strict=True) if reading.values.any()]
-    if len(traces) < 2 * FEWEST:
-        return pd.DataFrame()
-    # The value that the last hop needs may have come too late at the end of the statement before.
-    hop = count_hops([trace.problem for trace in traces]) - 1
-    places = [ANSWERING]
-    if all(located(model, trace, f"end of statement {hop}") for trace in traces):
-        places.append(f"end of statement {hop}")
-    spaced = sorted({layers[round(index)] for index in np.linspace(0, len(layers) - 1, _MOST_LAYERS)})
-    pairs = list(combinations(spaced, 2))
-    unrelated = dict(zip((trace.id for trace in traces), traces[1:] + traces[:1], strict=True))
-
-    def work(unit: list[Trace]) -> list[list[bool]]:
-        edits: dict[int, Edit] = {}
-        for donors in (unit, [unrelated[trace.id] for trace in unit]):
-            (states,) = replay(model, donors, [Reader("resid_post", layers=spaced)])
-            for place, (target, source) in product(places, pairs):
-                edits[len(edits)] = Edit.patch("resid_pre", states, from_layer=source, layers=target, positions=place)
-        missed = sweep(model, unit, edits, metric, each=True)["value"]
-        return (missed.to_numpy() == 0).reshape(len(edits), len(unit)).T.tolist()
-
-    def key(trace: Trace) -> object:
-        return trace.ids, unrelated[trace.id].ids, places, pairs
-
-    saved = asker.each("Back-patching", traces, key, work, size=12)
-    own, other = np.array(saved).reshape(len(traces), 2, len(places), len(pairs)).swapaxes(0, 1)
-    by_pair = axis(target=[target for target, _ in pairs], source=[source for _, source in pairs])
-    return tidy([about(traces), axis(place=places), by_pair], rescued=own, by_unrelated=other)
-
-
-def _misses(logits: Logits, where: Where) -> Float[Tensor, "position"]:
-    return (logits.argmax(-1) != next_ids(where, logits)).float()

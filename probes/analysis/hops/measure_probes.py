@@ -3,13 +3,13 @@
 The residuals are too large to save, so a reading is whether a probe got a problem right.
 """
 
-from collections.abc import Collection
-from functools import cache, partial
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from probes import Reader, replay
@@ -19,12 +19,14 @@ from probes.analysis.twins import located
 from probes.methods import Model, untrained
 from probes.methods.probing import predict_labels
 from probes.modes.asker import Asker
-from probes.records import Problem, Trace
+from probes.records import Problem, Step, Trace, digest
 from probes.text.numbers import find_numbers
 
-from .terms import FEWEST_PROBLEMS
+from .terms import ANSWERING, FEWEST_PROBLEMS
 
 MOST_PROBLEMS = 400
+Position = str | Callable[[Trace], list[int]]
+"""The name of one position, or a function that gives it where a trace has it."""
 _Residuals = dict[int, Float[np.ndarray, "layer width"]]
 """By the problem's index, for those whose trace has the position."""
 
@@ -33,10 +35,14 @@ class ProbeSite(NamedTuple):
     """Where to look for one hop's value."""
 
     hop: int
+    """Counted from 1. 0 is each problem's last."""
     place: str
     """What the tables call it."""
-    position: str
-    """The name of one position."""
+    position: Position
+
+
+AT_THE_ANSWER = ProbeSite(0, ANSWERING, ANSWERING)
+"""On problems that the model solves, a value that it has computed and has not yet written: the positive control."""
 
 
 def probe_hops(
@@ -48,101 +54,93 @@ def probe_hops(
     layers: list[int],
     baselines: bool = False,
 ) -> pd.DataFrame:
-    """A row for each site, problem and layer. The `label` is the value's last digit, which keeps the classes few on any
-    task. `right` is 1 where the probe reads it, and `written` where the positive control does. `baselines` adds the
-    same probe on `shuffled` labels, a model with `random_weights`, the `embedding` and the `operands` alone."""
+    """A row for each site, problem and layer. The `label` is the value, or a number's last digit, which keeps the
+    classes few. `right` is 1 where the probe reads it. `baselines` adds the same probe on `shuffled` labels, a model
+    with `random_weights`, the `embedding` and the `operands` alone.
+
+    Problems with the same operands up to the hop are one `family`, and share a fold and a half. Otherwise a probe
+    would learn the value of those operands by heart, and seem to read what the model never computed.
+    """
     model = asker.model
     problems = problems[:MOST_PROBLEMS]
     if len(problems) < FEWEST_PROBLEMS:
         return pd.DataFrame()
     traces = [asker.reference(mode, problem) for problem in problems]
-    names = {site.position for site in sites}
+    positions = list(dict.fromkeys(site.position for site in sites))
 
     def work(_: list[str]) -> list[list[dict[str, Any]]]:
-        real = _residuals(model, traces, names, residual, layers)
-        written = _where_written(asker, mode, problems, {site.hop for site in sites}, residual, layers)
+        real = _residuals(model, traces, positions, residual, layers)
         others = {}
         if baselines:
-            others["embedding"] = _residuals(model, traces, names, "resid_pre", [0])
+            others["embedding"] = _residuals(model, traces, positions, "resid_pre", [0])
             if random_model := untrained(model):
-                others["random_weights"] = _residuals(random_model, traces, names, residual, layers)
-
-        @cache
-        def control(hop: int, rows: tuple[int, ...]) -> list[Any]:
-            if not all(row in written[hop] for row in rows):
-                return [False]
-            return _reads([written[hop][row] for row in rows], [problems[row] for row in rows], hop)
+                others["random_weights"] = _residuals(random_model, traces, positions, residual, layers)
 
         found = []
         for hop, place, position in sites:
-            rows = tuple(row for row in real[position] if hop <= len(problems[row].chain()))
+            rows = [row for row in real[position] if hop <= len(problems[row].chain())]
             asked = [problems[row] for row in rows]
-            if len(asked) < FEWEST_PROBLEMS or len(set(map(is_held_out, asked))) < 2:
+            if len(asked) < FEWEST_PROBLEMS or len({is_held_out(_cut_at(problem, hop)) for problem in asked}) < 2:
                 continue
             features = [real[position][row] for row in rows]
-            right = {"right": _reads(features, asked, hop), "written": control(hop, rows)}
+            right: dict[str, list[Any]] = {"right": _reads(features, asked, hop)}
             if baselines:
                 right["shuffled"] = _reads(features, asked, hop, shuffled=True)
                 right["operands"] = _reads(operand_features(asked, hop)[:, None], asked, hop)
                 right["random_weights"] = [None]
             for name, of_other in others.items():
                 right[name] = _reads([of_other[position][row] for row in rows], asked, hop)
-            found.append({"hop": hop, "place": place, "rows": list(rows), "right": right})
+            found.append({"hop": hop, "place": place, "rows": rows, "right": right})
         return [found]
 
-    key = (mode, [identity(trace) for trace in traces], sites, residual, layers, baselines)
+    key = (mode, [identity(trace) for trace in traces], [site[:2] for site in sites], residual, layers, baselines)
     (saved,) = asker.each("Probing hops", [mode], lambda _: key, work)
     tables = []
     for probed in saved:
-        by_problem = about([traces[row] for row in probed["rows"]]).assign(hop=probed["hop"], place=probed["place"])
-        by_problem["label"] = _labels([problems[row] for row in probed["rows"]], probed["hop"])
+        cut = [_cut_at(problems[row], probed["hop"]) for row in probed["rows"]]
+        by_problem = about([traces[row] for row in probed["rows"]]).assign(
+            family=[problem.family for problem in cut],
+            held_out=[is_held_out(problem) for problem in cut],
+            hop=probed["hop"],
+            place=probed["place"],
+            label=[problem.answer for problem in cut],
+        )
         arrays = {name: np.array(values, dtype=float) for name, values in probed["right"].items()}
         tables.append(tidy([by_problem, axis(layer=layers)], **arrays))
     return stacked(tables)
 
 
-def _labels(problems: list[Problem], hop: int) -> Int[np.ndarray, "problem"]:
-    return np.array([int(problem.steps[problem.chain()[hop - 1]].result[-1]) for problem in problems])
+def _cut_at(problem: Problem, hop: int) -> Problem:
+    """All that a probe needs of the chain up to a hop: its label as the answer, and what settles that as the family."""
+    steps: list[Step] = [problem.steps[index] for index in problem.chain()[: hop or None]]
+    value = steps[-1].result
+    settled_by = [(step.rule, [operand.value for operand in step.operands]) for step in steps]
+    # A value that is only handed on has no operands to be learnt from, and would leave its class out of every fold.
+    is_handed_on = all(not rule and operands == [value] for rule, operands in settled_by)
+    family = (problem.family or problem.question) if is_handed_on else digest(settled_by)
+    return Problem("", value[-1] if find_numbers(value) else value, family=family)
 
 
 def _reads(features: ArrayLike, problems: list[Problem], hop: int, shuffled: bool = False) -> list[list[bool]]:
-    """By problem and layer, whether a probe that was fitted on other problems is right."""
-    labels = _labels(problems, hop)
+    """By problem and layer, whether a probe that was fitted on other operands is right."""
+    cut = [_cut_at(problem, hop) for problem in problems]
+    labels = np.array([problem.answer for problem in cut])
     if shuffled:
         labels = np.random.default_rng(0).permutation(labels)
-    predicted = predict_labels(
-        np.asarray(features), labels, [problem.family or problem.question for problem in problems]
-    )
+    predicted = predict_labels(np.asarray(features), labels, [problem.family for problem in cut])
     return (predicted == labels[:, None]).tolist()
 
 
 def _residuals(
-    model: Model, traces: list[Trace], names: Collection[str], residual: str, layers: list[int]
-) -> dict[str, _Residuals]:
-    readers = [Reader(residual, layers=layers, positions=partial(located, model, name=name)) for name in names]
+    model: Model, traces: list[Trace], positions: Collection[Position], residual: str, layers: list[int]
+) -> dict[Position, _Residuals]:
+    readers = []
+    for position in positions:
+        where = partial(located, model, name=position) if isinstance(position, str) else position
+        readers.append(Reader(residual, layers=layers, positions=where))
     found = {}
-    for name, readings in zip(names, replay(model, traces, readers), strict=True):
-        found[name] = {row: reading.values[:, 0].numpy() for row, reading in enumerate(readings) if reading.positions}
-    return found
-
-
-def _where_written(
-    asker: Asker, mode: str, problems: list[Problem], hops: set[int], residual: str, layers: list[int]
-) -> dict[int, _Residuals]:
-    """By hop, the residuals at the token where its value is written, and so where the model has it for certain. That
-    is in the worked solution or, with none, in the question, if the hop's last operand is its value."""
-    has_solutions = all(problem.solution for problem in problems)
-    traces = [asker.reference("think" if has_solutions else mode, problem) for problem in problems]
-    names = {hop: f"end of result {hop}" if has_solutions else f"end of operands {hop}" for hop in hops}
-    by_name = _residuals(asker.model, traces, names.values(), residual, layers)
-
-    def is_written(problem: Problem, hop: int) -> bool:
-        steps = [problem.steps[index] for index in problem.chain()[hop - 1 : hop]]
-        return has_solutions or any(step.operands[-1].value == step.result for step in steps)
-
-    found = {}
-    for hop, name in names.items():
-        found[hop] = {row: values for row, values in by_name[name].items() if is_written(problems[row], hop)}
+    for position, readings in zip(positions, replay(model, traces, readers), strict=True):
+        found[position] = {row: one.values[:, 0].numpy() for row, one in enumerate(readings) if one.positions}
     return found
 
 

@@ -1,90 +1,62 @@
-"""The verdict, and what each test adds to it."""
+"""What each test of the hops found, and its figure."""
 
 import math
 from collections.abc import Iterator
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Caution, Headline, Takeaway, plot
+from probes.analysis.reporting import Headline, plot
 from probes.analysis.words import in_words
-from probes.figures.style import GUIDE, count, curves, dots, heat, legend, panels
+from probes.figures.style import COLOURS, GREY, GUIDE, count, curves, dots, heat, legend, panels
 from probes.records import Result
 
-from . import ANALYSIS
 from .conclude import Hops
-from .terms import (
-    AN_EXAMPLE,
-    CANT_TELL,
-    FEWEST_PROBLEMS,
-    NO_ANSWER,
-    NO_MIDDLE,
-    OFF_THE_PATH,
-    OUT_OF_LAYERS,
-    WRONG_VALUE,
-)
+from .conclude_cause import Sighting, middle_rows
+from .report_answer import QUESTION as QUESTION
+from .report_answer import answer as answer
+from .report_answer import mended
+from .terms import AN_EXAMPLE, FEWEST_PROBLEMS, NO_ANSWER, OFF_THE_PATH, PATCH
 
 _LEAST_NATS = 0.05
-_STORIES = {
-    OUT_OF_LAYERS: "it runs out of layers",
-    WRONG_VALUE: "it picks up the wrong value",
-    NO_MIDDLE: "it never computes the value in the middle",
-}
-
-
-def takeaways(result: Result) -> Iterator[Takeaway]:
-    """The verdict: the one story whose sign shows, or why there is none."""
-    yield Takeaway("Why does one pass give out?", _verdict(ANALYSIS.typed(result)))
-
-
-def cautions(result: Result) -> Iterator[Caution]:
-    """Say why no linear probe is shown, if none is."""
-    if "hops_probes" not in result.tables and _fewest(result) < FEWEST_PROBLEMS:
-        yield Caution(
-            f"No probe was fitted, since that takes {FEWEST_PROBLEMS} problems a depth.",
-            {"n": FEWEST_PROBLEMS // _fewest(result) + 1},
-        )
-    elif "hops_probes" not in result.tables:
-        yield Caution(
-            "A control failed: no probe could read a value even where it is written, so none is shown.", {"n": 2}
-        )
-
-
-def _fewest(result: Result) -> int:
-    return min(right["n"] for right in result.summary["accuracy"].values())
 
 
 def sentences(found: Hops) -> Iterator[str]:
-    """The verdict first, and then each test."""
-    yield _verdict(found)
+    """The rescues and the probes, on which the cause rests, and then the other tests."""
+    for name, rescue in found.rescues.items():
+        where = "" if rescue.layer is None else f", from layer {rescue.layer} on"
+        if rescue.source is not None:
+            where = f", from layer {rescue.source} into layer {rescue.layer} at the place {rescue.place!r}"
+        yield f"{name.capitalize()}{where}: it {mended(rescue)}."
+    yield from _probes(found)
     yield from _maps(found)
+    for depth, carried in found.carried.items():
+        yield (
+            f"At depth {depth}, patching the end of the last statement but one recovers at most {carried} of the "
+            "answer that its value would give."
+        )
     yield from _knockouts(found)
     yield from _errors(found)
-    if found.middle:
-        yield (
-            f"Patching the end of the last statement but one recovers at most {found.middle} of the answer that its "
-            "value would give."
-        )
-    yield from _probes(found)
-    if found.rescue:
-        rescue = found.rescue
-        verdict = in_words(rescue.gain, "it rescues", "it harms", "no clear rescue")
-        yield (
-            f"Back-patching block {rescue.source}'s output into block {rescue.target}, at {rescue.place}, mends "
-            f"{rescue.rescued:.0%} of {rescue.rescued.n} held-out failures, and an unrelated problem's state "
-            f"{rescue.by_unrelated:.0%}: {verdict}."
-        )
 
 
-def _verdict(found: Hops) -> str:
-    if found.failing is None:
-        return f"Can't tell why one pass gives out: it holds at every depth up to {found.working}. Give deeper depths."
-    falls = f"gives out at depth {found.failing}, with accuracy {found.accuracy[str(found.failing)]}"
-    shown = [_STORIES[story] for story, shows in found.signs.items() if shows]
-    if found.verdict != CANT_TELL:
-        return f"One pass {falls}, and the signs are that {shown[0]}."
-    why = f"there are signs that {', and that '.join(shown)}" if shown else "none of the three stories shows its sign"
-    return f"One pass {falls}, and we can't tell why: {why}."
+def _probes(found: Hops) -> Iterator[str]:
+    if not found.was_probed:
+        yield f"No probe was fitted: its control takes {FEWEST_PROBLEMS} solved problems with different operands."
+    elif not found.control:
+        yield "No probe is shown: it can't read even the answer to solved problems, just before that is written."
+    else:
+        yield f"As a control, {_sighted(found.control, 'the answer to solved problems')}."
+    for depth, sighting in ((found.working, found.middle_when_working), (found.failing, found.middle_when_failing)):
+        if sighting:
+            yield f"At depth {depth}, {_sighted(sighting, 'the middle value')}."
+
+
+def _sighted(sighting: Sighting, what: str) -> str:
+    score = f"{sighting.accuracy:.0%} of held-out operands, where chance is {sighting.chance:.0%}"
+    if sighting.is_found:
+        return f"a probe first reads {what} at layer {sighting.layer}, at the place {sighting.place!r} ({score})"
+    return f"a probe does not find {what}: its best place and layer give {score}"
 
 
 def _maps(found: Hops) -> Iterator[str]:
@@ -93,9 +65,9 @@ def _maps(found: Hops) -> Iterator[str]:
         hops = [hop for hop in found.hops if (hop.mode, hop.depth) == (mode, depth)]
         listed = [f"hop {hop.hop} is read in block {hop.read:.1f} and arrives in {hop.arrives:.1f}" for hop in hops]
         yield f"{mode}, depth {depth}, of blocks 0 to {found.n_layers - 1}: {'; '.join(listed)}."
-    for mode, later in found.later_by.items():
+    for case, later in found.later_by.items():
         verdict = in_words(later, "hops go layer by layer", "the last is read first", "no clear order")
-        yield f"In {mode}, the last hop is read {later:+.1f} blocks after the first: {verdict}."
+        yield f"In {case}, the last hop is read {later:+.1f} blocks after the first: {verdict}."
     table = found.hops_map_table
     for depth in filter(None, (found.working, found.failing)):
         mapped = set()
@@ -133,19 +105,47 @@ def _errors(found: Hops) -> Iterator[str]:
     for row in rows.itertuples():
         by_chance = "" if math.isnan(row.chance) or row.kind == NO_ANSWER else f" (by chance, {row.chance:.0%})"
         if row.share or row.kind != NO_ANSWER:
-            listed.append(f"{row.share:.0%} {row.kind}{by_chance}")
+            listed.append(f"{row.share:.0%} are {row.kind}{by_chance}")
     if listed:
-        yield f"Of the wrong answers to {rows['n'].iloc[0]} problems at depth {found.failing}, {', '.join(listed)}."
+        yield f"Of the wrong answers to {rows['n'].iloc[0]} problems at depth {found.failing}, {'; '.join(listed)}."
 
 
-def _probes(found: Hops) -> Iterator[str]:
-    if math.isnan(found.probes_left_out):
-        yield f"No probe was fitted: that takes {FEWEST_PROBLEMS} problems a depth. Raise n."
-    elif found.probes_left_out:
-        yield (
-            f"{found.probes_left_out:.0%} of the probes are left out, since at their layer the same probe can't read "
-            "the value where it is written. More problems would help."
-        )
+def _with_every_layer(rows: pd.DataFrame) -> pd.DataFrame:
+    """A layer that was not measured keeps its place, and is blank."""
+    layers = pd.DataFrame({"layer": range(rows["layer"].max() + 1)})
+    return rows[["place"]].drop_duplicates().merge(layers, how="cross").merge(rows, how="left")
+
+
+@plot("hops_rescue", on_traces=False)
+def hops_rescue(table: pd.DataFrame, result: Result) -> Figure:
+    """Left: the share of held-out failures that are mended when the middle value is patched in at a layer, and when
+    another value is. The last layer at which it helps is the deadline. Where a probe was fitted, its accuracy at its
+    best place shows whether the model has that value itself. Right: each intervention beside its sham."""
+    figure, (by_layer, by_kind) = panels([f"depth {result.summary['failing']}, {count(table)} failures", ""], 2.4)
+    patched = table[table["intervention"] == PATCH]
+    curves(by_layer, patched, "layer", "rescued", label="rescued", color=COLOURS[0], marker="o")
+    curves(by_layer, patched, "layer", "sham", label="sham", color=COLOURS[1], marker="s")
+    _draw_own_value(by_layer, result)
+    if result.summary["deadline"]:
+        by_layer.axvline(result.summary["deadline"]["first"], **GUIDE, label="deadline")
+    by_layer.set(xlabel="input of block", ylabel="share", ylim=(-0.03, 1.03))
+
+    is_scored = (table["intervention"] != PATCH) | (table["layer"] == result.summary["rescues"][PATCH]["layer"])
+    rows = []
+    for row in table[is_scored.fillna(False)].to_dict("records"):
+        for kind in ("rescued", "sham"):
+            ends = {"share_low": row[f"{kind}_low"], "share_high": row[f"{kind}_high"]}
+            rows.append({"intervention": row["intervention"], "kind": kind, "share": row[kind], **ends})
+    dots(by_kind, pd.DataFrame(rows), "intervention", "share", by="kind")
+    by_kind.set(xlabel="share of failures mended", xlim=(-0.03, 1.03))
+    return legend(figure)
+
+
+def _draw_own_value(ax: Axes, result: Result) -> None:
+    rows = middle_rows(result.tables.get("hops_probes", pd.DataFrame()), result.summary["failing"])
+    if len(rows):
+        best = rows.groupby("layer")["probe"].max()
+        ax.plot(best.index, best, color=GREY, linestyle="--", label="a probe reads the model's own middle value")
 
 
 def _by_hop(table: pd.DataFrame, value: str, label: str) -> Figure | None:
@@ -156,9 +156,9 @@ def _by_hop(table: pd.DataFrame, value: str, label: str) -> Figure | None:
     titles = [f"{mode}, depth {depth}, hop {hop}" for (mode, depth, hop), _ in groups]
     if "n" in table:
         titles = [f"{title}, {count(rows)}" for title, (_, rows) in zip(titles, groups, strict=True)]
-    figure, axes = panels(titles, height=max(1.5, 0.7 + 0.14 * table["place"].nunique()), across=2)
+    figure, axes = panels(titles, height=min(2.6, max(1.5, 0.7 + 0.14 * table["place"].nunique())), across=2)
     for ax, (_, rows) in zip(axes, groups, strict=True):
-        heat(ax, rows, "layer", "place", value, span=(0, 1))
+        heat(ax, _with_every_layer(rows), "layer", "place", value, span=(0, 1))
         ax.set(xlabel="input of block", ylabel="")
     figure.colorbar(axes[0].images[0], ax=axes, label=label, shrink=0.6)
     return figure
@@ -168,14 +168,16 @@ def _by_hop(table: pd.DataFrame, value: str, label: str) -> Figure | None:
 def hops_map(table: pd.DataFrame, result: Result) -> Figure | None:
     """Activation patching: the share of the logit difference that one place recovers, at one layer. The corrupted
     prompt is a twin with another operand at one hop. Where the bright band leaves the operand, a block has read it.
-    With a chain of thought, "answering" is the position that gives that hop's result."""
+    Blank layers were not patched. With a chain of thought, "answering" is the position that gives that hop's
+    result."""
     return _by_hop(table, "effect", "share recovered")
 
 
 @plot("hops_probes", on_traces=False)
 def hops_probes(table: pd.DataFrame, result: Result) -> Figure | None:
-    """How often a linear probe reads each hop's value at the end of each place. A layer is left out where the same
-    probe fails on the written value. A sum is linear in its operands, so to read it is not to show it computed."""
+    """How often a linear probe reads each hop's value at the end of each place. "middle step + 2" is the second token
+    after the step that gives the middle value. A sum is linear in its operands, so to read it is not to show it
+    computed."""
     return _by_hop(table, "probe", "probe accuracy")
 
 
@@ -195,7 +197,8 @@ def hops_knockout(table: pd.DataFrame, result: Result) -> Figure:
 
 @plot("hops_errors", on_traces=False)
 def hops_errors(table: pd.DataFrame, result: Result) -> Figure | None:
-    """The kinds of wrong answer at the depth where one pass gives out, beside a blind guess."""
+    """The kinds of wrong answer at the depth where one pass gives out, beside a blind guess. One answer may be of
+    several kinds."""
     rows = table[table["depth"] == result.summary["failing"]]
     if rows.empty:
         return None
@@ -206,9 +209,16 @@ def hops_errors(table: pd.DataFrame, result: Result) -> Figure | None:
     return legend(figure)
 
 
-FIGURES = [hops_map, hops_probes, hops_knockout, hops_errors]
-TABLES = [Headline("hops_read", "The block that reads each hop", "mode depth hop n read arrives")]
+FIGURES = [hops_rescue, hops_map, hops_probes, hops_knockout, hops_errors]
+TABLES = [
+    Headline("hops_rescue", "What rescues failures", "intervention layer n rescued sham gain"),
+    Headline("hops_read", "The block that reads each hop", "mode depth hop n read arrives"),
+]
 METHODS = {
+    "hops_rescue": "Failing problems were given their middle value as text and by a patch, had the start value hidden "
+    "from their last step, and were back-patched, each beside a sham. Layers were chosen on one half of the failures, "
+    "and scored on up to {hops[rescue_n]} others.",
     "hops_map": "Each hop was mapped by activation patching of the residual, from a corrupted prompt with one "
-    "operand changed, on up to {hops[causal_n]} pairs at up to {hops[layers]} layers."
+    "operand changed, on up to {hops[causal_n]} pairs at up to {hops[layers]} evenly spaced layers, and at every "
+    "layer of a band that attribution patching chose.",
 }

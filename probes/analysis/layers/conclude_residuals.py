@@ -124,8 +124,8 @@ class HopProbes:
 
 
 def conclude_probes(readings: pd.DataFrame, limits: dict[str, float]) -> HopProbes | None:
-    """A hop is readable if, at its best layer, the probe beats chance and its baselines on the held-out half. A layer
-    is left out where the same probe can't read the value at the token that writes it."""
+    """A hop is readable if, at its best layer, the probe beats chance and its baselines on the held-out half.
+    Nothing is shown unless the same probe, at some layer, reads a value that the model is about to write."""
     if readings.empty:
         return None
     table = _probe_table(readings)
@@ -151,11 +151,12 @@ def _probe_table(readings: pd.DataFrame) -> pd.DataFrame:
         test = cell["held_out"]
         row = {"mode": mode, "place": place, "hop": hop, "layer": layer, "n": len(cell)}
         row["chance"] = cell["label"].value_counts(normalize=True).max()
-        if not passes_control(cell["written"].mean(), row["chance"]):
+        if not passes_control(cell["control"].mean(), row["chance"]):
             continue
         row["choosing"] = cell.loc[~test, "right"].mean()
-        row |= cells(accuracy=proportion(cell["right"]), held_out=proportion(cell.loc[test, "right"]))
-        rows.append(row | cell[[*_CONTROLS, "operands", "written"]].mean().to_dict())
+        held_out = proportion(cell.loc[test, "right"], cell.loc[test, "family"])
+        row |= cells(accuracy=proportion(cell["right"], cell["family"]), held_out=held_out)
+        rows.append(row | cell[[*_CONTROLS, "operands", "control"]].mean().to_dict())
     return pd.DataFrame(rows)
 
 

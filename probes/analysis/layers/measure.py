@@ -10,7 +10,7 @@ import pandas as pd
 
 from probes import Edit
 from probes.analysis.common import FEWEST, chance, identity, in_turn, is_held_out, require_gold, rightness, spread
-from probes.analysis.hops.measure_probes import ProbeSite, probe_hops
+from probes.analysis.hops.measure_probes import AT_THE_ANSWER, ProbeSite, probe_hops
 from probes.analysis.planning import reasoning_mode
 from probes.analysis.replays import ReadRequest
 from probes.analysis.tidy import about, stacked
@@ -142,7 +142,17 @@ def probe_layers(asker: Asker, mode: str) -> pd.DataFrame:
         places = {"answer": "answering", "statement": "end of statement {}"}
     hops = range(1, min(deepest, _MOST_HOPS) + 1)
     sites = [ProbeSite(hop, place, places[place].format(hop)) for place, hop in product(places, hops)]
-    return probe_hops(asker, mode, problems, sites, "resid_post", list(range(asker.model.n_layers)), baselines=True)
+    layers = list(range(asker.model.n_layers))
+    probed = probe_hops(asker, mode, problems, sites, "resid_post", layers, baselines=True)
+    if probed.empty:
+        return probed
+
+    # The positive control is a value that the model is about to write: a worked step's result, or else the answer.
+    if all(problem.solution for problem in problems):
+        control = probe_hops(asker, "think", problems, [ProbeSite(1, "step", "before result 1")], "resid_post", layers)
+    else:
+        control = probe_hops(asker, mode, problems, [AT_THE_ANSWER], "resid_post", layers)
+    return probed.assign(control=control.groupby("layer")["right"].mean().max() if len(control) else 0.0)
 
 
 def _regenerate(asker: Asker, chosen: Selection, window: Costliest, thinking: list[Trace], most: int) -> pd.DataFrame:

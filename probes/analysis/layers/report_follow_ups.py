@@ -93,7 +93,8 @@ def probe_sentences(found: HopProbes | None) -> Iterator[str]:
     if not found:
         yield (
             f"No probe of intermediate values is reported. That takes at least {FEWEST_PROBLEMS} problems with known "
-            "steps, and a probe that passes its control by reading a value where it is written. A larger n may help."
+            "steps, and a probe that passes its control by reading a value that is about to be written. "
+            "A larger n may help."
         )
         return
     if found.hops_table["random_weights"].isna().all():

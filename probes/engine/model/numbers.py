@@ -1,5 +1,6 @@
 """The numbers of a trace: which are which, and where each one is used."""
 
+import re
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from probes.records import Span
+from probes.records import Problem, Span
 from probes.text.equations.computations import Computation, sort_computations
 from probes.text.numbers import Number, find_numbers
 from probes.text.steps import list_markers
@@ -83,6 +84,17 @@ class TraceNumbers:
         return [self.tokens[number] for number in numbers if self.tokens[number] != self.layout.answer]
 
 
+def find_values(text: str, problem: Problem) -> list[Number]:
+    """The numbers of a text. Where a problem's steps give words, such as names, those words stand for its numbers,
+    each with its index among the choices as its value."""
+    gives_words = problem.steps and all(step.result in problem.choices for step in problem.steps)
+    if not gives_words or any(find_numbers(choice) for choice in problem.choices):
+        return find_numbers(text)
+    words = "|".join(map(re.escape, sorted(problem.choices, key=len, reverse=True)))
+    matches = re.finditer(rf"(?<![A-Za-z0-9])(?:{words})(?![A-Za-z0-9])", text)
+    return [Number(*match.span(), Fraction(problem.choices.index(match[0]))) for match in matches]
+
+
 def locate_numbers(layout: Layout, one_pass: bool = False) -> TraceNumbers:
     """Known steps are used for as far as the output is laid out like the worked solution; beyond that, and where
     there is none, operands come from the trace's own first computations. A one-pass answer uses the last step's
@@ -111,8 +123,8 @@ class _Marker:
         self.problem = layout.trace.problem
         self.question = layout.text[question_start:question_end]
         self.output = layout.text[layout.output_at :]
-        self.given = find_numbers(self.question)
-        self.written = find_numbers(self.output)
+        self.given = find_values(self.question, self.problem)
+        self.written = find_values(self.output, self.problem)
         self.index_at = {number.start: len(self.given) + i for i, number in enumerate(self.written)}
         """The index of the number that starts at each character of the output."""
 
@@ -166,7 +178,7 @@ class _Marker:
     def follow_solution(self) -> int:
         """Returns how many of the output's numbers it has accounted for. Their places count, not their values."""
         marks = self.marks
-        reference = find_numbers(self.problem.solution)
+        reference = find_values(self.problem.solution, self.problem)
         reference_starts = [number.start for number in reference]
         skipped, matched = self._align(reference)
 
