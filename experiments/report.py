@@ -5,6 +5,7 @@ from typing import Any
 
 from probes.jobs.running import default_out
 from probes.records import ProbesError
+from probes.report.comparison import verdicts
 from probes.report.page import write_comparison, write_report
 from probes.report.tables import readable
 from probes.runs.comparing import compare_runs
@@ -34,6 +35,8 @@ def show_comparison(runs: list[Run], out: Path) -> None:
     """Write it in `out`, and print its table."""
     result = compare_runs(runs)
     page = write_comparison(result, out)
+    for verdict in verdicts(result):
+        say(f"{verdict.question} {verdict.sentence}")
     show(result)
     show_table(*readable(result.tables["comparison"], []))
     say(f"\nReport: {page}")

@@ -141,18 +141,10 @@ def spread(traces: Sequence[Trace], most: int | None = None) -> list[Trace]:
     return [by_problem[problem.id][0] for problem in problems[:most]]
 
 
-def example_of(traces: Sequence[Trace], spell: Callable[[Sequence[int]], list[str]]) -> dict[str, Any] | None:
-    """The problem that a report shows, and the text of its prompt in each mode. It is the first of the middle depth,
-    whatever the model made of it."""
-    if not traces:
-        return None
-    groups = list(by_depth(traces).values())
-    problem = groups[(len(groups) - 1) // 2][0].problem
-    prompts: dict[str, str] = {}
-    for trace in traces:
-        if trace.problem.id == problem.id and trace.mode not in prompts:
-            prompts[trace.mode] = "".join(spell(trace.prompt_ids))
-    return {"problem": problem.id, "prompts": prompts}
+def prompt_rows(traces: Sequence[Trace], spell: Callable[[Sequence[int]], list[str]]) -> pd.DataFrame:
+    """The readings' table of prompts."""
+    rows = [(trace.mode, trace.id, "".join(spell(trace.prompt_ids))) for trace in traces if trace.prompt_ids]
+    return pd.DataFrame(rows, columns=["mode", "id", "prompt"])
 
 
 def in_modes(items: Sequence[Any], modes: Sequence[str] | None) -> list[Trace]:

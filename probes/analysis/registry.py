@@ -19,10 +19,11 @@ from probes.modes.asking import Asking
 from probes.records import ProbesError, Readings, Result, Store, digest
 from probes.records.code import code_in, our_code
 from probes.records.errors import explained
+from probes.records.readings import PROMPTS
 from probes.records.result import plain
 from probes.tasks.supply import Supply
 
-from .common import example_of, in_modes
+from .common import in_modes, prompt_rows
 from .conditions import UNEDITED
 from .typed import restore, summary_of, tables_of, without_index
 from .words import provenance
@@ -118,7 +119,7 @@ class Analysis:
             asker.store.pool()
             if asker.model.server and not asker.given:
                 readings.facts["server"] = asker.model.served
-            readings.facts["example"] = example_of(readings.traces, asker.model.vocabulary.pieces)
+            readings.tables[PROMPTS] = prompt_rows(readings.traces, asker.model.vocabulary.pieces)
             if asker.too_long:
                 readings.facts["too_long"] = asker.too_long
         # As a run folder would give them back, so that no conclusion depends on where its readings came from.

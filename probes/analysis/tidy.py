@@ -66,3 +66,9 @@ def columns(**estimates: Sequence[Estimate]) -> pd.DataFrame:
     for in_row in zip(*estimates.values(), strict=True):
         rows.append(cells(**dict(zip(estimates, in_row, strict=True))))
     return pd.DataFrame(rows)
+
+
+def held_out_view(table: pd.DataFrame) -> pd.DataFrame:
+    """For a report, whose sentences quote held-out figures. Each column `held_out_x` takes the place of `x`."""
+    held_out = table.filter(like="held_out_").rename(columns=lambda name: name.removeprefix("held_out_"))
+    return table.assign(**held_out)

@@ -7,11 +7,34 @@ from typing import Any
 from probes.records import Estimate
 from probes.records.result import FEWEST_FOR_INTERVAL
 from probes.stats.intervals import problems_to_settle
+from probes.stats.limit import BEYOND, FAILS
 
 from .common import CutOff
 
 _OUT_OF_REACH = 100
 """Times as many problems as were asked."""
+OUTSIDE_MARKS = {
+    BEYOND: "A triangle that points up is a limit beyond the tested depths.",
+    FAILS: "A triangle that points down is a limit under the tested depths.",
+}
+"""For the captions of figures of limits."""
+_MODES = {
+    "direct": "answering in one pass",
+    "filler": "answering after filler tokens",
+    "think": "writing its steps",
+    "native": "thinking",
+    "free": "replying freely",
+    "guided": "filling in the results of given steps",
+    "delay": "writing its steps with an early answer barred",
+    "sandwich": "writing in marked sections",
+    "anchor": "refuting a wrong answer",
+    "verify": "checking its steps",
+    "perspectives": "taking several viewpoints",
+    "tools": "writing its steps with a calculator",
+    "vote": "taking a vote of samples",
+    "best": "taking the best of several samples",
+    "tree": "searching a tree of steps",
+}
 
 
 def in_words(
@@ -33,15 +56,18 @@ def to_settle(estimate: Estimate, zero: float = 0.0, unit: str = "problems") -> 
     return f"about {float(f'{needed:.2g}'):,.0f} {unit} would settle it"
 
 
+def mode_in_words(mode: str) -> str:
+    """What the model does in a mode, and then its key, as in "writing its steps (think)"."""
+    if mode == "imported":
+        return "as given in a file (imported)"
+    return f"{_MODES[mode]} ({mode})" if mode in _MODES else f"in a mode of your own ({mode})"
+
+
 def in_mode(mode: str) -> str:
     """For a reader who doesn't know the modes' names."""
-    usual = {
-        "direct": "when answering in one pass",
-        "think": "when writing its steps",
-        "native": "when thinking",
-        "imported": "on the given traces",
-    }
-    return usual.get(mode, f"in the mode {mode}")
+    if mode == "imported":
+        return "on the given traces"
+    return f"when {_MODES[mode]}" if mode in _MODES else f"in the mode {mode}"
 
 
 def span(first: int, width: int) -> str:

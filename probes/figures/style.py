@@ -13,7 +13,7 @@ from matplotlib import font_manager, rcsetup
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, LogFormatter, LogFormatterMathtext, MaxNLocator
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 """Okabe and Ito's palette, with brown for its yellow, which is faint on white."""
@@ -172,6 +172,27 @@ def heat(
     ax.set(xlabel=x, ylabel=y)
     if label:
         ax.figure.colorbar(image, ax=ax, label=label)
+
+
+def spell_log_ticks(figure: Figure) -> None:
+    """Matplotlib writes a logarithmic axis's ticks as maths, which our figures leave unparsed."""
+    for ax in figure.axes:
+        for axis in (ax.xaxis, ax.yaxis):
+            if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+                axis.set_major_formatter(_plain_tick)
+            if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
+                axis.set_minor_formatter(_MinorLogTicks(minor_thresholds=(1, 0.2)))
+
+
+def _plain_tick(value: float, _place: int | None = None) -> str:
+    return EngFormatter(sep="").format_eng(value) if abs(value) >= 10_000 else f"{value:g}"
+
+
+class _MinorLogTicks(LogFormatter):
+    """Its parent chooses which are labelled, so that an axis of under a decade has some labels."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return _plain_tick(x) if super().__call__(x, pos) else ""
 
 
 def _tick_interval(cells: int) -> int:

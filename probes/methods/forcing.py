@@ -113,7 +113,7 @@ def write_answers(
     for index, cut in enumerate(cuts):
         seed = int(digest(asker.asking.seed, cut.trace.id, cut.kept, cut.sample), 16)
         lead = calls[index].lead(cut.trace.output_ids[: cut.kept], cut.text)
-        endings.append(answer_ending(calls[index], cut.kept, lead, seed))
+        endings.append(_answer_ending(calls[index], cut.kept, lead, seed))
         by_trace[id(cut.trace)].append(index)
 
     def tree_of(indices: list[int]) -> Tree:
@@ -192,12 +192,12 @@ def answer_call(asker: Asker, trace: Trace) -> AnswerCall:
     return AnswerCall(asker.model.vocabulary, asker.wording(trace), trace)
 
 
-def answer_ending(call: AnswerCall, kept: int, lead: Ids, seed: int = 0, draft: Ids = ()) -> Ending:
+def _answer_ending(call: AnswerCall, kept: int, lead: Ids, seed: int) -> Ending:
     """An ending that puts in `lead`, and keeps the text of the model's answer."""
 
     def script(completion: Completion) -> Generator[Turn, None, str]:
         completion.write(lead)
-        yield replace(call.turn, draft=draft)
+        yield call.turn
         return completion.turn
 
     return Ending(kept, script, len(lead) + ANSWER_CAP, seed)

@@ -1,6 +1,7 @@
 """Where a chain of thought has settled on its answer, found by forcing answers back from its end."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ from probes.engine.generation.endings import Ending, Tree, write_endings
 from probes.engine.model.model import Model
 from probes.modes.asker import Asker
 from probes.modes.asking import Asking
+from probes.modes.closing import Forced
 from probes.records import ProbesError, Trace
 from probes.text.grading import same_answer
 
 from .cuts import Cut, asker_for
-from .forcing import answer_call, answer_ending
+from .forcing import answer_call
 
 _SPACED_CUTS = 16
 _CUTS_AT_ONCE = 4
@@ -26,10 +28,10 @@ class ForcedAnswer(NamedTuple):
     steps: int
     tokens: int
     """The output tokens in those steps."""
-    text: str
-    """What it wrote after the call for the answer."""
     answer: str | None
-    """That text, as the grader reads it."""
+    """As the grader reads it."""
+    probability: float | None
+    """Of that answer. None if there is no answer, or if a server wrote it."""
     agrees: bool
     """Whether this is the trace's final answer."""
 
@@ -89,11 +91,12 @@ class SettlingSearch:
     def _state(self) -> tuple[int | None, list[int]]:
         return _search(len(self.ends) - 1, {steps: forced.agrees for steps, forced in self.forced.items()})
 
-    def _next_wave(self, written: Mapping[int, str]) -> dict[int, Ending]:
+    def _next_wave(self, written: Mapping[int, Forced]) -> dict[int, Ending]:
         for steps in written.keys() - self.forced.keys():
-            answer = self.call.read(written[steps]).answer
+            answer = written[steps].answer
+            probability = None if np.isnan(written[steps].probability) else written[steps].probability
             agrees = answer == self.trace.answer or same_answer(answer, self.trace.answer)
-            self.forced[steps] = ForcedAnswer(steps, self.ends[steps], written[steps], answer, agrees)
+            self.forced[steps] = ForcedAnswer(steps, self.ends[steps], answer, probability, agrees)
         _, wanted = self._state()
         return {steps: self._ending(self.ends[steps]) for steps in wanted}
 
@@ -103,7 +106,8 @@ class SettlingSearch:
         # A closing brace may join the answer's last token, and the last token that is written needs no guess.
         stated = self.call.stated(self.trace.text[start:end]) + ("" if self.call.in_box else "\n")
         lead = self.call.lead(self.trace.output_ids[:kept])
-        return answer_ending(self.call, kept, lead, draft=self.call.vocabulary.continuation(lead, stated)[:-1])
+        draft = self.call.vocabulary.continuation(lead, stated)[:-1]
+        return Ending(kept, partial(self.call.force, draft=draft), self.call.room)
 
 
 def _search(steps: int, agrees: Mapping[int, bool]) -> tuple[int | None, list[int]]:

@@ -1,6 +1,6 @@
 """Many edits under one metric. The unedited pass runs once, and every edit resumes from its first layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from probes.engine.hooks.edits import Edit
-from probes.engine.hooks.metrics import logprob
+from probes.engine.hooks.metrics import logprob, predicting
 from probes.engine.hooks.readers import Reader
 from probes.engine.model.model import Model
 from probes.engine.runtime.replay import sweep as sweep_variants
@@ -72,6 +72,17 @@ def sweep_positions(
     then under each variant, which is a list of edits."""
     by_variant = sweep_variants(model, model.adopt(traces), reader, [[], *variants])
     return [torch.cat(of_trace).numpy() for of_trace in zip(*by_variant, strict=True)]
+
+
+def likeliest_tokens(
+    model: Model, traces: Sequence[Trace], at: Callable[[Trace], Sequence[int]], variants: Sequence[Sequence[Edit]] = ()
+) -> list[Int[np.ndarray, "variant position"]]:
+    """For each trace, the ids that the model would write at some positions, given the trace's own tokens before each:
+    with no edit, and then under each variant."""
+    reader = Reader(
+        "logits", lambda logits, _: logits.argmax(-1).float(), positions=lambda trace: predicting(at(trace))
+    )
+    return [ids.astype(int) for ids in sweep_positions(model, traces, variants, reader)]
 
 
 def with_metric(

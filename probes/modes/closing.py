@@ -183,13 +183,13 @@ class AnswerCall:
             return _MORE_DIGITS
         return _MORE_LETTERS if problem.choices else _MORE_WORDS
 
-    def force(self, completion: Completion, scores: bool = True) -> Generator[Turn, None, Forced]:
+    def force(self, completion: Completion, scores: bool = True, draft: Ids = ()) -> Generator[Turn, None, Forced]:
         """A script that closes the thought that a completion holds, and has the model answer greedily. Without
-        `scores` it gives no probability or entropy."""
+        `scores` it gives no probability or entropy. `draft` is a guess at the answer's tokens."""
         kept = len(completion.ids)
         completion.write(self.lead(completion.ids))
         start = len(completion.ids)
-        yield replace(self.turn, greedy=True, observes=scores)
+        yield replace(self.turn, greedy=True, observes=scores, draft=draft)
         written = completion.turn
         cost = len(completion.ids) - kept
         graded = self.read(written)

@@ -10,6 +10,9 @@ from .trace import Trace
 if TYPE_CHECKING:
     import pandas as pd
 
+PROMPTS = "prompt_texts"
+"""The table with the `mode`, `id` and exact `prompt` of each trace. A report has no tokenizer to spell them with."""
+
 
 @dataclass
 class Readings:

@@ -3,9 +3,22 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Headline, plot
+from probes.analysis.reporting import Evidence, Headline, Takeaway, plot
+from probes.analysis.words import OUTSIDE_MARKS, mode_in_words
 from probes.figures.style import GUIDE, count, curves, dots, legend, looks, panels, panels_by
 from probes.records import Result
+from probes.stats.limit import BEYOND, FAILS
+
+
+def verdicts(result: Result) -> list[Takeaway]:
+    """What a comparison opens with: one for each mode."""
+    found = []
+    for mode, said in result.summary["verdicts"].items():
+        question = f"Which is the more accurate, {mode_in_words(mode)}?"
+        found.append(Takeaway(question, said, Evidence("paired", "ranking", {"mode": mode})))
+    return found or [
+        Takeaway("Which is the more accurate?", "These runs have no graded traces in a mode that they share.")
+    ]
 
 
 def _overlay(table: pd.DataFrame, x: str, y: str, labels: tuple[str, str]) -> Figure:
@@ -20,7 +33,7 @@ def _overlay(table: pd.DataFrame, x: str, y: str, labels: tuple[str, str]) -> Fi
 
 @plot("compared_depth")
 def compared_depth(table: pd.DataFrame, result: Result) -> Figure:
-    """Accuracy by depth. n is for each depth."""
+    """Accuracy by depth, with any seeds pooled. n is for each depth."""
     return _overlay(table, "depth", "accuracy", ("depth (steps)", "accuracy"))
 
 
@@ -36,9 +49,9 @@ def compared_layers(table: pd.DataFrame, result: Result) -> Figure:
     return _overlay(table, "relative_depth", "effect", ("relative depth", "fall in log-probability (nats)"))
 
 
-@plot("compared_limits")
+@plot("compared_limits", marks=OUTSIDE_MARKS)
 def compared_limits(table: pd.DataFrame, result: Result) -> Figure | None:
-    """Each run's limit, with its interval. A triangle is a limit beyond the tested depths, or before them."""
+    """Each run's limit, with its interval."""
     labels = {"layers": "layers", "parameters": "parameters (log scale)", "training_step": "training step"}
     varied = [name for name in labels if table[name].nunique() > 1]
     if not varied:
@@ -53,9 +66,9 @@ def compared_limits(table: pd.DataFrame, result: Result) -> Figure | None:
             high = located["limit_high"].fillna(located["last"])
             ax.vlines(located[name], low, high, look["color"])
             beyond = rows[rows["status"].str.startswith("beyond")]
-            ax.plot(beyond[name], beyond["last"] + 0.5, "^", color=look["color"])
+            ax.plot(beyond[name], beyond["last"] + 0.5, "^", color=look["color"], gid=BEYOND)
             failing = rows[rows["status"].str.startswith("fails")]
-            ax.plot(failing[name], failing["first"] - 0.5, "v", color=look["color"])
+            ax.plot(failing[name], failing["first"] - 0.5, "v", color=look["color"], gid=FAILS)
         ax.set(xlabel=labels[name], xscale="log" if name == "parameters" else "linear", ylim=(0, None))
     axes[0].set_ylabel("limit (steps)")
     return legend(figure)
@@ -63,7 +76,7 @@ def compared_limits(table: pd.DataFrame, result: Result) -> Figure | None:
 
 @plot("paired")
 def paired(table: pd.DataFrame, result: Result) -> Figure:
-    """Each model's accuracy, less that of the first on the same problems."""
+    """Each run's accuracy, less that of the first on the same problems."""
     figure, (ax,) = panels([count(table)], height=0.9 + 0.4 * table["run"].nunique())
     dots(ax, table.assign(run=table["run"].str.replace(", ", "\n")), "run", "difference", "mode")
     ax.axvline(0, **GUIDE)
@@ -73,6 +86,7 @@ def paired(table: pd.DataFrame, result: Result) -> Figure:
 
 FIGURES = [compared_depth, compared_limits, paired, compared_heads, compared_layers]
 TABLES = [
+    Headline("ranking", "Accuracy, and the lead over the next", "mode run seeds n accuracy lead", folded=False),
     Headline("comparison", "Runs"),
     Headline("paired", "Paired differences in accuracy"),
     Headline("seeds", "Spread over seeds"),

@@ -12,23 +12,26 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from probes.analysis.common import by_depth
 from probes.analysis.registry import from_report
-from probes.analysis.reporting import Headline, Plot
-from probes.figures.style import heading, style
-from probes.records import Result
+from probes.analysis.reporting import Headline, Plot, Takeaway
+from probes.analysis.words import listed, mode_in_words
+from probes.figures.style import heading, spell_log_ticks, style
+from probes.records import Result, Trace
 from probes.records.trace import THOUGHT
 from probes.runs.disk import as_csv, write
 from probes.runs.run import Run
 from probes.runs.settings import essential
 
 from . import comparison
-from .example import example_of
+from .evidence import links_to, viewer_address
 from .glossary import linked, terms_in
 from .latex import tabular
 from .methods import methods
+from .paths import local_paths, paths_in_command, paths_of, without_paths
 from .summary import answers_of, summary_of
 from .tables import headline_tables
-from .viewer import attention_examples, viewer_data
+from .viewer import prompts_of, trace_key, viewer_data
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("probes.report"), autoescape=True, undefined=jinja2.StrictUndefined
@@ -65,19 +68,21 @@ def figures(result: Result) -> dict[str, Figure]:
     """A result's figures by name, leaving out those that it has no data for."""
     drawn = {}
     with matplotlib.rc_context(style()):
-        for name, table, _, draw, on_traces in figures_of(result.name):
-            figure = draw(result.tables[table], result) if table in result.tables else None
+        for plot in figures_of(result.name):
+            figure = plot.draw(result.tables[plot.table], result) if plot.table in result.tables else None
             if figure is None:
                 continue
-            if on_traces and not figure.get_suptitle():
+            if plot.on_traces and not figure.get_suptitle():
                 _name_the_part(figure, result)
-            drawn[name] = figure
+            spell_log_ticks(figure)
+            drawn[plot.name] = figure
     return drawn
 
 
 def _figures(result: Result, folder: Path | None) -> Iterator[dict[str, Any]]:
     drawn = figures(result)
-    for name, table, caption, _, _ in figures_of(result.name):
+    for plot in figures_of(result.name):
+        name = plot.name
         if name not in drawn:
             if folder:
                 _remove_figure(folder, name)
@@ -88,7 +93,8 @@ def _figures(result: Result, folder: Path | None) -> Iterator[dict[str, Any]]:
             figure.set_layout_engine("none")  # it has been laid out once, which is most of the time that it takes
             write(folder / f"figures/{name}.png", png)
             write(folder / f"figures/{name}.pdf", _rendered(figure, "pdf", metadata={"CreationDate": None}))
-            write(folder / f"figures/{name}.csv", as_csv(result.tables[table]))
+            write(folder / f"figures/{name}.csv", as_csv(result.tables[plot.table]))
+        caption = plot.caption_of(figure)
         yield {"name": name, "caption": caption, "png": base64.b64encode(png).decode(), "inches": figure.get_figwidth()}
 
 
@@ -98,9 +104,8 @@ def _remove_figure(folder: Path, name: str) -> None:
         (folder / f"figures/{name}.{kind}").unlink(missing_ok=True)
 
 
-def _section(result: Result, folder: Path | None = None) -> dict[str, Any]:
+def _section(result: Result, traces: Sequence[Trace] = (), folder: Path | None = None) -> dict[str, Any]:
     """Given a folder, it also saves the figures and tables there."""
-    examples = result.tables.get("head_examples", pd.DataFrame())
     tables = headline_tables(result, _tables_of(result.name))
     with matplotlib.rc_context(style()), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # Chinese, where no font for it is installed
@@ -110,24 +115,62 @@ def _section(result: Result, folder: Path | None = None) -> dict[str, Any]:
             (folder / f"tables/{headline.name or headline.table}.tex").unlink(missing_ok=True)
         for table in tables:
             write(folder / f"tables/{table['name']}.tex", tabular(table["headings"], table["rows"]))
-    return {
+
+    find_case = from_report(result.name, "case", None)
+    case = find_case(result, traces) if find_case else None
+    opened = dict(zip("ab", map(trace_key, case.traces), strict=False)) if case else {}
+    section = {
         "name": result.name,
-        "answers": answers_of(result),
         "findings": result.findings,
         "tables": tables,
         "figures": shown,
-        "attention": attention_examples(examples) if len(examples) else [],
+        "case": case,
+        "case_address": viewer_address(opened | {"aToken": case.token}) if case and opened else "",
+        "attention": _attention_examples(result.tables.get("head_examples", pd.DataFrame())),
     }
+    answers = comparison.verdicts(result) if result.name == "comparison" else answers_of(result)
+    return section | {"answers": [_with_links(answer, section, traces) for answer in answers]}
+
+
+def _with_links(answer: Takeaway, section: dict[str, Any], traces: Sequence[Trace]) -> dict[str, Any]:
+    return answer._asdict() | {"links": links_to(answer.evidence, section, traces)}
+
+
+def _attention_examples(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """For each head that the report shows, its tokens and their weights."""
+    examples = []
+    for (layer, head), own in table.groupby(["layer", "head"], sort=False) if len(table) else ():
+        on_needed = own.loc[own["role"] == "needed", "attention"].sum()
+        tokens = own.fillna({"token": ""}).to_dict("records")
+        examples.append({"name": f"L{layer}H{head}", "on_needed": on_needed, "tokens": tokens})
+    return examples
+
+
+def _example(run: Run) -> dict[str, Any] | None:
+    """The first problem of the middle depth, whatever the model made of it, in each mode."""
+    prompts = prompts_of(run)
+    traces = [trace for trace in run.traces if (trace.mode, trace.id) in prompts] or run.traces
+    if not traces:
+        return None
+    groups = list(by_depth(traces).values())
+    problem = groups[(len(groups) - 1) // 2][0].problem
+    by_mode: dict[str, Any] = {}
+    for trace in run.traces:
+        if trace.problem.id == problem.id:
+            asked = {"trace": trace, "words": mode_in_words(trace.mode), "prompt": prompts.get((trace.mode, trace.id))}
+            by_mode.setdefault(trace.mode, asked)
+    return {"problem": problem, "asked": list(by_mode.values())}
 
 
 def fragment(result: Result) -> str:
     """For a notebook."""
-    return _templates.get_template("result.html").render(section=_section(result), links=False)
+    return _templates.get_template("result.html").render(section=_section(result, result.traces), links=False)
 
 
-def _write_page(folder: Path, **content: Any) -> Path:
+def _write_page(folder: Path, paths: dict[str, str], viewer: dict[str, Any] | None, **content: Any) -> Path:
     """The glossary has the terms that the rest of the page links to."""
-    body = _templates.get_template("body.html").render(content, links=True)
+    content = without_paths(content, paths)
+    body = _templates.get_template("body.html").render(content, viewer=viewer, links=True)
     page = _templates.get_template("report.html").render(content, body=body, terms=terms_in(body))
     write(folder / "report.html", page)
     return folder / "report.html"
@@ -135,8 +178,10 @@ def _write_page(folder: Path, **content: Any) -> Path:
 
 def write_comparison(result: Result, folder: Path) -> Path:
     """The page and table of `compare_runs`. Returns the page's path."""
-    write(folder / "comparison.csv", as_csv(result.tables["comparison"]))
-    return _write_page(folder, title="Comparison", sections=[_section(result, folder)], run=None)
+    table = result.tables["comparison"]
+    write(folder / "comparison.csv", as_csv(table))
+    paths = local_paths(table.to_numpy().ravel())
+    return _write_page(folder, paths, None, title="Comparison", sections=[_section(result, (), folder)], run=None)
 
 
 def write_report(run: Run, folder: Path | None = None, finishing: bool = False) -> Path:
@@ -147,16 +192,25 @@ def write_report(run: Run, folder: Path | None = None, finishing: bool = False) 
     names = [run.config["experiment"]["name"], model.get("name"), run.info.get("problems", {}).get("name")]
     write(folder / "methods.txt", f"{paragraph}\n\n{run.info['command']}\n")
     loaded = {f"loaded {key}": value for key, value in model.items() if key != "config"}
+
+    sections = [_section(result, run.traces, folder) for result in run.results.values()]
+    linked_answers = {answer["sentence"]: answer for section in sections for answer in section["answers"]}
+    summary = summary_of(run, finishing)
+    answers = [answer._asdict() | {"links": linked_answers[answer.sentence]["links"]} for answer in summary.answers]
+    paths = paths_of(run)
+    needed = list(paths_in_command(run).values())
     return _write_page(
         folder,
+        paths,
+        viewer_data(run),
         title=" · ".join(filter(None, names)),
-        sections=[_section(result, folder) for result in run.results.values()],
+        sections=sections,
         run={
-            "summary": summary_of(run, finishing),
-            "example": example_of(run),
-            "viewer": viewer_data(run),
+            "summary": summary._asdict() | {"answers": answers},
+            "example": _example(run),
             "methods": paragraph,
             "command": run.info["command"],
+            "files": listed(needed) if needed else "",
             "settings": essential(run.config) | loaded | run.info["versions"],
         },
     )

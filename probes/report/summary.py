@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from probes.analysis.common import grouped
 from probes.analysis.registry import from_report
-from probes.analysis.reporting import Caution, Takeaway
+from probes.analysis.reporting import Caution, Evidence, Takeaway
+from probes.analysis.words import listed, mode_in_words
 from probes.records import Result
 from probes.runs.growth import can_grow_by
 from probes.runs.run import Run
@@ -37,7 +38,8 @@ def answers_of(result: Result) -> list[Takeaway]:
         text = result.summary.get("answer", {}).get(
             "text", "This run was saved with its findings alone, and no answer."
         )
-        return [Takeaway(question, text), *answers]
+        evidence = from_report(result.name, "evidence", None) if "answer" in result.summary else None
+        return [Takeaway(question, text, evidence(result) if evidence else Evidence()), *answers]
     return answers or [Takeaway(f"{result.name.capitalize()}:", finding) for finding in result.findings[:1]]
 
 
@@ -90,7 +92,7 @@ def _setting(run: Run) -> str:
         source = "" if problems["name"] == "given" else f" of {problems['name']}"
         said += f", on {problems['count']:,} problems{source}"
     modes = dict.fromkeys(trace.mode for trace in run.traces)
-    said += f", asked in {', '.join(modes)}." if modes else "."
+    said += f", {listed([mode_in_words(mode) for mode in modes])}." if modes else "."
     return said + _quantised_writer(run)
 
 

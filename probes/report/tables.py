@@ -44,9 +44,10 @@ def headline_tables(result: Result, headlines: Sequence[Headline]) -> list[dict[
         if headline.table not in result.tables:
             continue
         table = result.tables[headline.table]
-        headings, rows = readable(headline.pick(table) if headline.pick else table, headline.columns.split())
+        table = headline.pick(table) if headline.pick else table
+        headings, rows = readable(table, headline.columns.split())
         name = headline.name or headline.table
         terms = [term_of_column(name, heading) for heading in headings]
         shown = {"name": name, "title": headline.title, "folded": headline.folded}
-        found.append(shown | {"headings": headings, "terms": terms, "rows": rows})
+        found.append(shown | {"headings": headings, "terms": terms, "rows": rows, "source": table, "cited": []})
     return found

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from probes.analysis import depth
-from probes.analysis.common import accuracy_gain, grouped
+from probes.analysis.common import grouped
 from probes.analysis.registry import from_report
-from probes.analysis.tidy import cells, stacked
+from probes.analysis.tidy import stacked
 from probes.analysis.typed import restore
 from probes.analysis.words import in_words
-from probes.records import Estimate, ProbesError, Result, Trace, digest
+from probes.records import Estimate, ProbesError, Result, digest
 
 from .concluding import conclude_run
+from .pooling import Arms, paired_with_first, pooled_curve, rank_arms, verdicts_of
 from .run import Run, run_folders
 from .settings import essential
 
@@ -43,16 +44,39 @@ def _compare(runs: Sequence[Run]) -> Result:
     configs = _configs(runs)
     varied = _varied(configs)
     named = dict(zip(_labels(runs, configs, varied), runs, strict=True))
-    paired = _paired(named)
+    arms = _arms(runs)
+    rows = []
+    for run, config in zip(runs, configs, strict=True):
+        settings = {key: str(config[key]) if isinstance(config[key], list) else config[key] for key in varied}
+        rows.append({"folder": run.folder.name} | settings | _headlines(run))
+    ranking = rank_arms(arms)
     tables = {
-        "comparison": pd.DataFrame({"run": label} | _headlines(run) for label, run in named.items()),
-        **_side_by_side(named),
+        "comparison": pd.DataFrame(rows),
+        **_side_by_side(arms),
         "compared_limits": _limits(named),
-        "seeds": _seeds(named),
-        "paired": paired,
+        "seeds": _seeds(arms),
+        "paired": paired_with_first(arms),
+        "ranking": ranking,
     }
-    findings = [*_cautions(named, varied), *_paired_sentences(paired)]
-    return Result("comparison", findings, {}, {name: table for name, table in tables.items() if len(table)})
+    findings = [*_cautions(named, varied), *_paired_sentences(tables["paired"])]
+    summary = {"verdicts": verdicts_of(ranking, len(arms))}
+    return Result("comparison", findings, summary, {name: table for name, table in tables.items() if len(table)})
+
+
+def _arms(runs: Sequence[Run]) -> Arms:
+    """Runs that differ in their seed alone are pooled, under a name from the settings that tell them from others."""
+    by_settings = grouped(runs, lambda run: digest(essential(run.config) | {"seed": None}))
+    groups = []
+    for group in by_settings.values():
+        # Two runs of the very same settings, such as before and after a change of code, are there to be compared.
+        has_repeats = len({run.config["seed"] for run in group}) < len(group)
+        groups += [[run] for run in group] if has_repeats else [group]
+    if len(groups) == 1:
+        return {"all runs": groups[0]}
+    firsts = [group[0] for group in groups]
+    configs = _configs(firsts)
+    varied = [key for key in _varied(configs) if key != "seed"]
+    return dict(zip(_labels(firsts, configs, varied), groups, strict=True))
 
 
 def _configs(runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -86,7 +110,7 @@ def _word(key: str, value: Any) -> str:
         return value.rpartition(".")[2].lower()
     if key in ("model.name", "experiment.name"):
         return Path(str(value)).name
-    return f"{key.rpartition('.')[2]} {value}"
+    return f"{key.rpartition('.')[2]} {Path(value).name if Path(str(value)).is_absolute() else value}"
 
 
 def _cautions(named: Named, varied: list[str]) -> Iterator[str]:
@@ -126,15 +150,18 @@ def _finite(name: str, estimate: Estimate) -> dict[str, float]:
     return {column: value if np.isfinite(value) else np.nan for column, value in estimate.columns(name).items()}
 
 
-def _side_by_side(named: Named) -> dict[str, pd.DataFrame]:
+def _side_by_side(arms: Arms) -> dict[str, pd.DataFrame]:
     parts = defaultdict(list)
-    for label, run in named.items():
-        for result in run.results.values():
-            compared = from_report(result.name, "compared", None)
-            if compared:
-                n_layers = run.info["model"]["n_layers"]
-                for name, rows in compared(result, n_layers).items():
-                    parts[name].append(rows.assign(run=label, layers=n_layers))
+    for label, runs in arms.items():
+        of_seeds = defaultdict(list)
+        for run in runs:
+            for result in run.results.values():
+                if compared := from_report(result.name, "compared", None):
+                    n_layers = run.info["model"]["n_layers"]
+                    for name, rows in compared(result, n_layers).items():
+                        of_seeds[name].append(rows.assign(layers=n_layers))
+        for name, tables in of_seeds.items():
+            parts[name].append(pooled_curve(name, tables, runs).assign(run=label))
     return {name: stacked(tables) for name, tables in parts.items()}
 
 
@@ -161,28 +188,6 @@ def _training_step(run: Run) -> float:
     return int(found[1]) if found else np.nan
 
 
-def _paired(named: Named) -> pd.DataFrame:
-    """Among runs that differ in the model alone, each one's accuracy less that of the first."""
-    asked = [label for label, run in named.items() if "model" in run.info and not run.config.get("traces")]
-    groups = grouped(asked, lambda label: _all_but(named[label], "model.", same_problems=True))
-    rows = []
-    for base, *others in groups.values():
-        before = _graded(named[base])
-        for label in others:
-            for mode, traces in _graded(named[label]).items():
-                change = accuracy_gain(traces, before.get(mode, []))
-                if change.n:
-                    rows.append(
-                        {"run": label, "against": base, "mode": mode, "n": change.n, **cells(difference=change)}
-                    )
-    return pd.DataFrame(rows)
-
-
-def _graded(run: Run) -> dict[str, list[Trace]]:
-    traces = [trace for trace in run.traces if trace.correct is not None and not trace.wording]
-    return grouped((trace for trace in traces if trace.mode != "imported"), lambda trace: trace.mode)
-
-
 def _paired_sentences(paired: pd.DataFrame) -> Iterator[str]:
     for row in paired.itertuples():
         change = Estimate(row.difference, row.difference_low, row.difference_high, row.n)
@@ -190,25 +195,16 @@ def _paired_sentences(paired: pd.DataFrame) -> Iterator[str]:
         yield f"{row.mode}: {row.run} scores {change:+.2f} against {row.against} on the same problems: {verdict}."
 
 
-def _seeds(named: Named) -> pd.DataFrame:
+def _seeds(arms: Arms) -> pd.DataFrame:
     """The spread of each headline figure, among runs that differ in the seed alone."""
     rows = []
-    for labels in grouped(named, lambda label: _all_but(named[label], "seed")).values():
-        if len(labels) == 1:
-            continue
-        words = [word for word in labels[0].split(", ") if not word.startswith("seed ")]
-        headlines = pd.DataFrame(_headlines(named[label]) for label in labels)
-        for figure in [column for column in headlines if f"{column}_low" in headlines]:
+    for label, runs in arms.items():
+        headlines = pd.DataFrame(map(_headlines, runs))
+        for figure in [column for column in headlines if f"{column}_low" in headlines and len(runs) > 1]:
             values = pd.to_numeric(headlines[figure], errors="coerce")
             # A limit outside the tested range has no value, and leaving it out would understate the spread.
             if values.notna().all():
-                row = {"runs": ", ".join(words) or "all", "figure": figure.replace("_", " "), "seeds": len(values)}
+                row = {"runs": label, "figure": figure.replace("_", " "), "seeds": len(values)}
                 spread = {"mean": values.mean(), "deviation": values.std(), "least": values.min(), "most": values.max()}
                 rows.append(row | spread)
     return pd.DataFrame(rows)
-
-
-def _all_but(run: Run, left_out: str, same_problems: bool = False) -> str:
-    """Equal for runs whose settings differ only in keys that start so."""
-    settings = {key: value for key, value in essential(run.config).items() if not key.startswith(left_out)}
-    return digest(settings, run.info["problems"].get("contents") if same_problems else None)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from probes.modes.templates import load_mode
 from probes.records import ProbesError, Readings, Trace
+from probes.records.readings import PROMPTS
 from probes.text.thinking import own_format, split_thought
 
 from .disk import read_table
@@ -121,6 +122,10 @@ def naming_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_readings(analysis: str, readings: Readings) -> Readings:
     """With the columns that today's conclusions need."""
+    if example := readings.facts.pop("example", None):  # only one problem's prompts were kept
+        firsts = {trace.mode: trace.id for trace in readings.traces[::-1] if trace.problem.id == example["problem"]}
+        rows = [(mode, firsts.get(mode), prompt) for mode, prompt in example["prompts"].items()]
+        readings.tables[PROMPTS] = pd.DataFrame(rows, columns=["mode", "id", "prompt"])
     if analysis == "scaling" and "looped" not in readings.tables["answers"]:
         readings.tables["answers"]["looped"] = False
     if analysis == "depth" and "chains" not in readings.facts:

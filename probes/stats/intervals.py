@@ -151,20 +151,21 @@ def smoothed(
     return rng.dirichlet([*counts, 0.5, 0.5], DRAWS) @ np.array([*levels, *ends])
 
 
-def gain(differences: ArrayLike) -> Estimate:
+def gain(differences: ArrayLike, z: float = Z) -> Estimate:
     """The mean paired difference of two accuracies, with Tango's (1998) score interval, which stays wide when no
-    pair disagrees. A problem with several samples counts as that share of a pair won or lost."""
+    pair disagrees. A problem with several samples counts as that share of a pair won or lost. A larger `z` widens it,
+    to correct for a number of comparisons."""
     given = np.asarray(differences, dtype=float)
     n = len(given)
     if not n:
         return NOTHING
     won = float(given.clip(min=0).sum())
     lost = float(-given.clip(max=0).sum())
-    return Estimate(float(given.mean()), _tango_lower_end(won, lost, n), -_tango_lower_end(lost, won, n), n)
+    return Estimate(float(given.mean()), _tango_lower_end(won, lost, n, z), -_tango_lower_end(lost, won, n, z), n)
 
 
-def _tango_lower_end(won: float, lost: float, n: int) -> float:
-    """The difference δ at which (won − lost − nδ) / √(n (2q + δ(1 − δ))) is Z. Here q is the likeliest chance of
+def _tango_lower_end(won: float, lost: float, n: int, z: float) -> float:
+    """The difference δ at which (won − lost − nδ) / √(n (2q + δ(1 − δ))) is z. Here q is the likeliest chance of
     losing a pair, given δ: the root of 2n q² + (δ(2n − won + lost) − won − lost) q − lost δ(1 − δ)."""
 
     def beyond_z(delta: float) -> float:
@@ -172,7 +173,7 @@ def _tango_lower_end(won: float, lost: float, n: int) -> float:
         constant = -lost * delta * (1 - delta)
         q = (np.sqrt(max(0.0, linear**2 - 8 * n * constant)) - linear) / (4 * n)
         variance = n * max(0.0, 2 * q + delta * (1 - delta))
-        return won - lost - n * delta - Z * np.sqrt(variance)
+        return won - lost - n * delta - z * np.sqrt(variance)
 
     # Just short of the estimate, since with no pair won or lost the variance there is zero.
     nearest = (won - lost) / n - 1e-9

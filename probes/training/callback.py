@@ -19,6 +19,7 @@ from probes.engine.model.forward import replaced
 from probes.engine.model.model import Model
 from probes.modes.asking import Asking
 from probes.records import ProbesError, Problem, Readings, Result, Store
+from probes.records.readings import PROMPTS
 from probes.runs.folder import RunFolder
 from probes.runs.run import Run, load_run, read_info
 
@@ -113,8 +114,8 @@ class TrainingProbe(TrainerCallback):
     def _readings(self, runs: dict[int, Run], history: Sequence[dict[str, Any]] = ()) -> Readings:
         steps = {step: Measurement(run.results, run.traces) for step, run in runs.items()}
         readings = readings_of(steps, history, self._trained_depths)
-        first_analysis, *_ = runs[max(runs)].info["readings"].values()
-        readings.facts["example"] = first_analysis["facts"].get("example")
+        first_analysis, *_ = runs[max(runs)].readings.values()
+        readings.tables[PROMPTS] = first_analysis.rows(PROMPTS)
         return readings
 
     def _folder(self, step: int) -> Path:

@@ -39,6 +39,7 @@ def test_the_study_on_a_real_model(probes, unrendered):
     line = json.loads(Path("run/traces.jsonl").read_text().splitlines()[0])
     assert {"id", "mode", "depth", "gold", "answer", "correct", "stop", "text", "prompt_ids", "output_ids"} <= set(line)
     assert {"depth.png", "heads.pdf", "layers.csv", "entropy.png"} <= set(os.listdir("run/figures"))
+    assert run.readings["entropy"].tables["settling_answers"]["probability"].between(0, 1).any()
 
 
 @pytest.mark.parametrize(

@@ -144,8 +144,8 @@ def test_a_sweep_gives_each_job_what_it_would_give_alone_and_goes_past_a_failure
     assert not set("=,") & set(second.name)
     probes(small[0], *sampled, "seed=1", "out=alone")
     assert_same(second, "alone")
-    assert pd.read_csv("sweep/comparison.csv")["run"].tolist() == ["seed 0", "seed 1"]
-    assert "compared_depth" in compare_runs(["sweep"]).tables
+    assert pd.read_csv("sweep/comparison.csv")["seed"].tolist() == [0, 1]
+    assert compare_runs(["sweep"]).tables["compared_depth"]["run"].nunique() == 1
     probes(*small, "task=binding", "out=other")
     assert "not one of models or seeds alone" in probes("experiment=report", f"runs=[{first},other]")
 
@@ -156,7 +156,7 @@ def test_a_comparison_sees_an_option_that_one_run_set_and_names_a_whole_window()
     marked.summary["layers"]["window"]["think"]["costliest"] |= {"first": 4, "width": 3}
     result = compare_runs([plain, marked])
     assert "They differ in asking.options.marker" in result.findings[1]
-    assert result.tables["comparison"]["run"].tolist() == ["marker unset", "marker dashes"]
+    assert result.tables["comparison"]["asking.options.marker"].tolist() == ["unset", "dashes"]
     assert result.tables["comparison"]["think_costliest"][1] == "layers 4 to 6"
 
 
@@ -170,13 +170,21 @@ def test_a_comparison_pairs_models_and_spreads_seeds(probes, lookup, planted_fol
     probes("-m", lookup[0], *lookup[2:], swept, "experiment=depth", "depth.wordings=1", "seed=0,1", "out=sweep")
     runs = [load_run(path.parent) for path in sorted(Path("sweep").glob("*/run.json"))]
     before, after = np.reshape([run.summary["depth"]["accuracy"]["direct"]["value"] for run in runs], (2, 2))
-    tables = compare_runs(runs).tables
-    assert tables["paired"]["difference"].tolist() == pytest.approx(after - before)
+    compared = compare_runs(runs)
+    tables = compared.tables
+    assert tables["paired"]["difference"].tolist() == pytest.approx([(after - before).mean()])
+    assert tables["paired"]["n"].item() == sum(len(run.traces) for run in runs[:2])
+    assert compared.summary["verdicts"]["direct"].startswith("checkpoint-20 is better than checkpoint-10: ")
+    assert list(tables["comparison"])[:3] == ["folder", "seed", "model.name"]
+    assert len(tables["compared_depth"]) == 2
+    twice = compare_runs([runs[0], load_run(runs[0].folder)])
+    assert twice.summary["verdicts"]["direct"].startswith("None is clearly best")
+    assert "on different problems" in compare_runs([runs[0], runs[3]]).summary["verdicts"]["direct"]
     assert (tables["paired"]["difference_low"] > 0.5).all()
     seeds = tables["seeds"].query("figure == 'direct accuracy'")
     assert dict(zip(seeds["runs"], seeds["mean"], strict=True)) == {"checkpoint-10": before.mean(), "checkpoint-20": 1}
     assert tables["compared_limits"]["training_step"].tolist() == [10, 10, 20, 20]
-    assert {"compared_depth", "compared_limits", "paired"} <= set(figures(compare_runs(runs)))
+    assert {"compared_depth", "compared_limits", "paired"} <= set(figures(compared))
 
 
 def test_the_launcher_runs_the_same_sweep(probes, small):

@@ -123,11 +123,25 @@ def test_settling_keeps_its_answers_and_is_the_same_in_branches_and_in_rows(as_w
     for trace, settled in zip(traces, found, strict=True):
         assert [(forced.steps, forced.tokens) for forced in settled.forced] == list(enumerate(ends))[2:]
         for forced in settled.forced:
-            assert forced.text == plainly_forced(model, Cut(trace, forced.tokens))
+            assert forced.answer == plainly_forced(model, Cut(trace, forced.tokens))
     assert [forced.agrees for forced in found[0].forced[-2:]] == [False, True]
     assert find_settling(model, traces, [ends] * 2) == [5, None]
     unchanged = model.edited([Edit.scale("mlp_out", 1.0)])
-    assert search_settling(unchanged, traces, [ends] * 2) == found
+    for in_rows, in_branches in zip(search_settling(unchanged, traces, [ends] * 2), found, strict=True):
+        assert [forced[:3] for forced in in_rows.forced] == [forced[:3] for forced in in_branches.forced]
+
+
+def test_settling_keeps_the_probability_that_forcing_gives():
+    model = tiny.chatterer()
+    traces = [trace for trace in ask(model, PROBLEMS, "native", asking=Asking(max_tokens=24)) if trace.steps()]
+    ends = [step_ends(model, trace) for trace in traces]
+    table = forcing.force_answers(model, traces).dropna(subset="probability").set_index(["id", "tokens"])
+    compared = 0
+    for trace, settled in zip(traces, search_settling(model, traces, ends), strict=True):
+        for forced in [forced for forced in settled.forced if forced.probability]:
+            assert forced.probability == pytest.approx(table.loc[(trace.id, forced.tokens), "probability"], abs=1e-4)
+            compared += 1
+    assert compared
 
 
 def test_settling_in_a_shared_replay_reads_the_thought_only_once(monkeypatch):

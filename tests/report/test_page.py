@@ -1,123 +1,96 @@
-import json
-import os
+import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 import pandas as pd
+import planted
 import pytest
-import tiny
-from playwright.sync_api import expect, sync_playwright
 
-from probes import Problem, analyze_entropy, analyze_heads, load_run, read_traces
+import probes
+from probes import conclude_run, load_run
+from probes.analysis.depth.report_curves import depth
+from probes.analysis.heads.report import TABLES as HEADS_TABLES
+from probes.analysis.layers.report import TABLES as LAYERS_TABLES
 from probes.figures.style import curves, legend, panels
-from probes.records import Trace
+from probes.records import Result
 from probes.report.latex import tabular
 from probes.report.methods import methods
-from probes.report.page import write_report
-from probes.runs.folder import RunFolder
+from probes.report.page import figures, write_report
+from probes.report.paths import local_paths, without_paths
+from probes.report.tables import headline_tables
 
 FIXTURE = Path(__file__).parents[1] / "data/run-format-1"
-AWKWARD = "<think>\n三只 </script><script>window.spilled = 1</script> $x_$ <!--\n2 + 2 = 5\n</think>\nAnswer: 4"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium") and not os.environ.get("CI"):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+def test_a_figure_that_a_finding_quotes_is_the_one_in_its_table():
+    run = conclude_run(FIXTURE.with_name("run-format-2"))
+    (top,) = headline_tables(run.results["heads"], HEADS_TABLES)
+    cells = {f"L{row[0]}H{row[1]}": row[top["headings"].index("score")] for row in top["rows"]}
+    (said,) = [finding for finding in run.results["heads"].findings if finding.startswith("Best at tracking")]
+    quoted = dict(re.findall(r"(L\d+H\d+) (\S+(?: \[.*?\])?)", said))
+    assert quoted.items() & cells.items() == {(head, quoted[head]) for head in quoted.keys() & cells.keys()} != set()
+
+    (blocks,) = headline_tables(run.results["layers"], LAYERS_TABLES)
+    costliest = run.summary["layers"]["window"]["think"]["costliest"]
+    row = blocks["source"].query("layer == @costliest['first']").iloc[0]
+    assert (row["effect"], row["n"]) == pytest.approx((costliest["effect"]["value"], costliest["effect"]["n"]))
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens the report of some results. It must raise no error, and load nothing but itself."""
-    page = browser.new_page()
-    problems, requests = [], []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: requests.append(request.url))
+def test_a_caption_tells_of_a_mark_only_where_it_is_drawn():
+    result = load_run(FIXTURE).results["depth"]
 
-    def opened(*results):
-        with RunFolder(
-            tmp_path, results[0].origin["config"] | results[-1].origin["config"], "probes <u>"
-        ).opened() as run:
-            for result in results:
-                run.add(result)
-        page.goto(write_report(load_run(tmp_path)).as_uri())
-        return page
+    def caption(cut_off):
+        result.tables["depth"]["cut_off"] = cut_off
+        return depth.caption_of(figures(result)["depth"])
 
-    yield opened
-    assert (problems, page.evaluate("window.spilled")) == ([], None)
-    assert {url.partition("#")[0] for url in requests if not url.startswith("data:")} == {
-        (tmp_path / "report.html").as_uri()
-    }
+    assert ("hollow mark" in caption(0.25), "hollow mark" in caption(0.0)) == (True, False)
 
 
-def test_the_viewer_in_a_real_browser(visit):
-    problems = [Problem("<b>问</b>?", "4", 1 + i % 3, f"q{i}", choices=("4", "5")) for i in range(18)]
-    traces = [Trace(problem, f"<i>{i}", "imported", AWKWARD, "4", i % 2 == 0) for i, problem in enumerate(problems)]
-    page = visit(analyze_entropy(tiny.model("llama"), traces))
-    first = page.locator("article").first
-    assert "".join(first.locator(".step pre").all_text_contents()) == AWKWARD
-    assert first.locator(".question").text_content() == "<b>问</b>?"
-    assert first.locator(".step", has_text="✗").locator("pre").text_content().startswith("2 + 2 = 5")
-    assert first.locator(".p").first.text_content() == "0.00"
-    assert page.locator("article").count() == 5
-    page.click("text=Show more")
-    assert page.locator("article").count() == 10
-
-    first.locator(".step span").first.hover()
-    assert len(page.text_content("#tip").split("\n")) == 6
-    page.select_option("[name=depth]", "2")
-    page.select_option("[name=verdict]", "wrong")
-    assert page.text_content("output") == "3 of 18 traces"
-    assert "incomplete" in page.locator("#summary .warning").first.text_content()
-    assert page.text_content("#example .output") == AWKWARD
-    assert page.text_content("#example .prompt") == "<b>问</b>?\n"
-
-    assert not page.locator("#entropy .findings").is_visible()
-    page.click("#summary a:text('entropy')")
-    assert "−p log p" in page.text_content(":target")
-
-
-def test_a_long_thought_is_folded_and_a_head_shows_what_a_token_attends_to(visit):
-    sums = [f"Then {10 + i} + 1 = {11 + i + 70 * (i == 30)}.\n" for i in range(40)]
-    thought = "".join([*sums[:20], "Let me check that.\n", "So the answer is near.\n", *sums[20:]])
-    rows = [
-        {"prompt": f"Count from 10, try {i}.", "output": f"<think>\n{thought}</think>\nAnswer: 50", "answer": 50}
-        for i in range(6)
-    ]
-    model, traces = tiny.model("llama"), read_traces(rows)
-    entropy = analyze_entropy(model, traces, controls=False)
-    entropy.tables["thoughts"] = entropy.tables["steps"][["mode", "id"]].drop_duplicates()
-    entropy.tables["thoughts"] = entropy.tables["thoughts"].assign(
-        settled_steps=8, settled_tokens=99, tokens=700, verdict="right"
+@pytest.mark.parametrize("parameters", [(1.35e8, 1.7e9), (2e8, 3.6e8)])
+def test_a_log_axis_has_plain_ticks(parameters):
+    table = pd.DataFrame(
+        {"parameters": parameters, "mode": "direct", "limit": 2.0, "limit_low": 1.0, "limit_high": 3.0}
     )
-    heads = analyze_heads(model, traces, controls=False)
-    page = visit(entropy, heads)
-    first = page.locator("article").first
-    assert first.locator(".step").count() == 0
+    table = table.assign(layers=4, training_step=0, n=8, status="located", first=1, last=4)
+    figure = figures(Result("comparison", tables={"compared_limits": table}))["compared_limits"]
+    figure.draw_without_rendering()
+    ticks = [tick.get_text() for tick in figure.axes[0].get_xticklabels(which="both") if tick.get_text()]
+    assert len(ticks) > 1
+    assert all(re.fullmatch(r"\d+[MG]", tick) for tick in ticks)
 
-    first.locator("text=First wrong step").click()
-    expect(first.locator(".step", has_text="40 + 1 = 111")).to_be_in_viewport()
-    first.locator("text=Where the answer settled").click()
-    expect(first.locator(".settles")).to_be_in_viewport()
-    first.locator(".unfold").select_option("check")
-    assert set(first.locator(".step:visible .role").all_text_contents()) == {"check"}
-    first.locator(".unfold").select_option("all")
-    assert "".join(first.locator(".step pre").all_text_contents()) == traces[0].text
 
-    first.locator(".head").select_option(index=2)
-    layer, head = map(int, first.locator(".head").input_value()[1:].split("H"))
-    first.locator(".step span").nth(12).click()
-    name = first.locator("b").text_content().split()[0]
-    (trace,) = [trace for trace in heads.traces if trace.id == name]
-    attentions = model.hf(trace.tokens, output_attentions=True).attentions
-    weights, keys = attentions[layer][0, head, len(trace.prompt_ids) + 12, trace.start :].topk(3)
-    pieces = model.vocabulary.pieces(trace.ids)[trace.start :]
-    expected = [f"{json.dumps(pieces[key])} {weight:.2f}" for key, weight in zip(keys, weights.tolist(), strict=True)]
-    assert first.locator(".keys button").all_text_contents()[:3] == expected
-    assert first.locator(".key").count() == first.locator(".keys button").count()
+@pytest.mark.usefixtures("unrendered")
+def test_the_page_has_no_path_of_the_machine_and_its_command_can_be_pasted(probes, planted_folder, tmp_path):
+    out = tmp_path.parent / f"{tmp_path.name} it's elsewhere"
+    lookup = [f"--config-dir={planted_folder}/conf", f"model.name={planted_folder}", "task=lookup", "modes=[direct]"]
+    probes(*lookup, "experiment=depth", "n=4", "depth.wordings=1", f"out={out}")
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert str(tmp_path.parent) not in page
+    assert "answering in one pass (direct)" in page.partition('id="summary"')[2][:300]
+
+    shutil.copytree(planted_folder, planted_folder.name)
+    shutil.copytree(planted_folder / "conf", "conf")
+    command = re.findall(r'<pre class="command">(.*?)</pre>', page)[-1].replace("&#39;", "'").replace("&#34;", '"')
+    probes(*shlex.split(command)[1:], "out=again")
+    assert load_run("again").summary == load_run(out).summary
+
+
+def test_only_whole_paths_are_shortened():
+    paths = local_paths(["/data/sets/a.csv", "/data/m", "relative/b.csv", 3, None])
+    said = "/data/m and /data/models, then /data/sets/a.csv."
+    assert without_paths({"said": [said]}, paths) == {"said": ["m and /data/models, then a.csv."]}
+
+
+def test_a_skip_s_case_is_a_value_that_the_planted_layer_gives(with_decoys):
+    problems = planted.Lookup().problems(None, 30, 0)
+    result = probes.analyze_layers(with_decoys, problems, modes=["direct"], controls=False, smaller=False)
+    case = result.summary["case"]
+    (problem,) = [problem for problem in problems if problem.id == case["id"]]
+    assert (case["layers"], case["before"]) == ([planted.LAYER], problem.answer)
+    assert case["after"] != problem.answer
+    assert f"Without layer {planted.LAYER}" in result._repr_html_()
 
 
 def test_latex_keeps_text_as_text():
@@ -153,7 +126,7 @@ def test_a_result_draws_itself_in_a_notebook():
     result = load_run(FIXTURE).results["depth"]
     result.findings.append("<script>")
     html = result._repr_html_()
-    assert ("data:image/png" in html, "<table>" in html, "&lt;script&gt;" in html) == (True, True, True)
+    assert ("data:image/png" in html, "<table " in html, "&lt;script&gt;" in html) == (True, True, True)
 
 
 def test_a_name_that_starts_with_an_underscore_keeps_its_legend_entry():

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Headline, Takeaway, plot
+from probes.analysis.reporting import Evidence, Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import curves, legend, looks, panels_by
 from probes.records import Result
 
-from . import ANALYSIS
+from . import ANALYSIS, CUT
 from .conclude import Budget
 
 
@@ -20,10 +20,12 @@ def takeaways(result: Result) -> Iterator[Takeaway]:
     bought = found.gain_from_budget
     verdict = in_words(bought, "it does", "it costs accuracy", "no clear change")
     said = f"From the smallest budget to the largest, accuracy changes by {bought:+.2f}: {verdict}."
-    yield Takeaway("Does a longer thought buy accuracy?", said)
+    yield Takeaway("Does a longer thought buy accuracy?", said, Evidence(rows={"rule": CUT}))
     waited = found.gain_from_waiting
     verdict = in_words(waited, "it does", "it hurts", "no clear change")
-    yield Takeaway('Does holding the thought open with "Wait" help?', f"Accuracy changes by {waited:+.2f}: {verdict}.")
+    of_largest = Evidence(rows={"budget": found.budget_table["budget"].max()}, traces={"search": "Wait,"})
+    said = f"Accuracy changes by {waited:+.2f}: {verdict}."
+    yield Takeaway('Does holding the thought open with "Wait" help?', said, of_largest)
 
 
 def sentences(found: Budget) -> Iterator[str]:

@@ -12,6 +12,7 @@ from probes.analysis.common import rightness
 from probes.analysis.tidy import about, stacked
 from probes.methods import Model
 from probes.records import Estimate, ProbesError, Readings, Result
+from probes.records.readings import PROMPTS
 
 from . import UNEDITED
 
@@ -61,10 +62,11 @@ def measure_each(
     facts = {
         "analysis": unedited.name,
         "edits": {name: _descriptions(of_condition) for name, of_condition in models.items()},
-        # The report shows one problem as the unedited model answered it.
-        "example": unedited.readings and unedited.readings.facts.get("example"),
     }
-    return Readings({"answers": stacked(answers), "estimates": stacked(estimates)}, facts, unedited.traces), results
+    tables = {"answers": stacked(answers), "estimates": stacked(estimates)}
+    if unedited.readings:
+        tables[PROMPTS] = unedited.readings.rows(PROMPTS)
+    return Readings(tables, facts, unedited.traces), results
 
 
 def _descriptions(model: Model) -> list[str]:

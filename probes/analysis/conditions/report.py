@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from probes.analysis.registry import CONDITIONS
-from probes.analysis.reporting import Caution, Headline, Takeaway, plot
+from probes.analysis.reporting import Caution, Evidence, Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import curves, legend, panels_by
 from probes.records import Result
@@ -24,7 +24,8 @@ def takeaways(result: Result) -> Iterator[Takeaway]:
         changes = []
         for mode, change in by_mode.items():
             changes.append(f"{mode}'s by {change:+.2f} ({in_words(change, 'it helps', 'it hurts', 'not clearly')})")
-        yield Takeaway(f"What does {condition} do to accuracy?", f"It changes {', and '.join(changes)}.")
+        evidence = Evidence(rows={"condition": condition}, traces={"condition": condition})
+        yield Takeaway(f"What does {condition} do to accuracy?", f"It changes {', and '.join(changes)}.", evidence)
 
 
 def cautions(result: Result) -> Iterator[Caution]:

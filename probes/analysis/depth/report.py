@@ -16,6 +16,8 @@ from .conclude import Depth
 from .conclude_controls import DepthControls, Match, Spread
 from .conclude_routing import BY_DEPTH, Routing
 from .report_answer import answer as answer
+from .report_answer import case as case
+from .report_answer import evidence as evidence
 from .report_answer import one_pass, one_pass_sentences
 from .report_curves import (
     accuracy_axes,
@@ -30,6 +32,11 @@ from .report_curves import (
 QUESTION = "Where does one pass give out, and why?"
 TABLES = [
     Headline("one_pass", "One-pass accuracy on chains", "depth n accuracy"),
+    Headline(
+        "forms",
+        "One-pass accuracy on the last step alone, on the shallow twin (anywhere or last), and on the whole chain",
+        "form wording n accuracy",
+    ),
     Headline("depth", "Accuracy by depth", "mode depth n accuracy unparsed cut_off accuracy_bound tokens"),
 ]
 METHODS = {
@@ -168,7 +175,7 @@ def wordings(table: pd.DataFrame, result: Result) -> Figure | None:
 
 @plot("wrong_answers")
 def wrong_answers(table: pd.DataFrame, result: Result) -> Figure:
-    """What wrong one-pass answers are. A black tick is the share that other problems' wrong answers would give."""
+    """What wrong one-pass answers are. A tick is the share that other problems' wrong answers would give."""
     figure, (ax,) = panels([count(table, "problems")], height=1 + 0.25 * table["kind"].nunique())
     dots(ax, table, "kind", "share", "mode")
     places, _ = pd.factorize(table["kind"])

@@ -1,15 +1,16 @@
 """The answer to where one pass gives out, and the figure that shows it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, plot
+from probes.analysis.reporting import Answer, Case, Evidence, plot
+from probes.analysis.words import mode_in_words
 from probes.figures.style import COLOURS, GUIDE, count, curves, legend, panels
-from probes.records import Estimate, Result
+from probes.records import Estimate, Result, Trace
 from probes.tasks.task import ALONE, ANYWHERE, LAST
 
 from . import conclude_answer as verdicts
@@ -134,12 +135,45 @@ def one_pass_sentences(found: OnePass) -> Iterator[str]:
         yield f"In each wording, on its share of the problems, depth costs {of_depth}, and length costs {of_length}."
 
 
-@plot("one_pass")
+def evidence(result: Result) -> Evidence:
+    """The three forms of a chain if they were asked, and the one-pass answers that are wrong."""
+    one_pass_mode = (result.summary.get("one_pass") or {}).get("mode", "direct")
+    wrong = {"mode": one_pass_mode, "verdict": "wrong"}
+    if "forms" in result.tables:
+        return Evidence("one_pass", "forms", {"wording": "all"}, wrong)
+    return Evidence("one_pass", "one_pass", traces=wrong)
+
+
+def case(result: Result, traces: Sequence[Trace]) -> Case | None:
+    """The shallowest problem that one pass misses, and that the model solves when it may write."""
+    one_pass_mode = (result.summary.get("one_pass") or {}).get("mode", "direct")
+    missed = {trace.problem.id: trace for trace in traces if trace.mode == one_pass_mode and trace.verdict == "wrong"}
+    solved = [trace for trace in traces if trace.correct and trace.mode != one_pass_mode and trace.problem.id in missed]
+    if not solved:
+        return None
+    written = min(solved, key=lambda trace: trace.depth or 0)
+    at_once = missed[written.problem.id]
+    texts = {
+        f"The problem, whose answer is {written.gold}": written.problem.question,
+        mode_in_words(at_once.mode).capitalize(): at_once.text.strip(),
+        mode_in_words(written.mode).capitalize(): written.text.strip(),
+    }
+    note = "The first of the least depth that it gets wrong in one pass, and right otherwise."
+    return Case("A problem that one pass misses", note, texts, (at_once, written))
+
+
+_MARKS = {
+    "limit": "The cross is the limit.",
+    "forms": "On the right, at one length: the fall from the last step alone to the shallow twin is the cost of "
+    "length, and that from the twin to the whole chain is the cost of depth.",
+    "last": "Here depth's cost is taken from the twin whose needed step comes last.",
+    "one wording": "A hollow mark is one wording.",
+}
+
+
+@plot("one_pass", marks=_MARKS)
 def one_pass(table: pd.DataFrame, result: Result) -> Figure:
-    """One-pass accuracy on chains of set depth, with 95% confidence intervals. The black cross is the limit. Beside
-    it, at one length: the fall from the last step alone to the shallow twin is the cost of length, and that from the
-    twin to the whole chain is the cost of depth. Where a twin with the needed line last is shown, depth's cost is
-    taken from that one. A hollow mark is one wording."""
+    """One-pass accuracy on chains of set depth, with 95% confidence intervals."""
     found = result.summary["one_pass"]
     forms = result.tables.get("forms")
     titles = [count(table, "a depth")]
@@ -162,7 +196,10 @@ def _draw_forms(ax: Axes, forms: pd.DataFrame) -> None:
     pooled = forms[forms["wording"] == "all"]
     each = forms[forms["wording"] != "all"]
     errors = [pooled["accuracy"] - pooled["accuracy_low"], pooled["accuracy_high"] - pooled["accuracy"]]
-    ax.errorbar(pooled["place"], pooled["accuracy"], errors, color=COLOURS[0], marker="o", linestyle="")
+    bars = ax.errorbar(pooled["place"], pooled["accuracy"], errors, color=COLOURS[0], marker="o", linestyle="")
+    points, _, (whiskers,) = bars.lines
+    points.set_gid("forms")
+    whiskers.set_gid("last" if LAST in names else "forms")
     if each["wording"].nunique() > 1:
         ax.plot(each["place"] + 0.15, each["accuracy"], "o", color=COLOURS[0], fillstyle="none", label="one wording")
     ax.set_xticks(range(len(names)), [_FORMS[name] for name in names])

@@ -20,7 +20,7 @@ from .conclude_grid import StepCosts
 
 _CAVEATS = {
     "observed": "The curve is observational: depth is not set here, so deeper problems differ in other ways too.",
-    "length": "Every problem here is one step deep: `depth` sets only its length, so a fall is not one of depth.",
+    "length": "Every problem here is one step deep: its depth sets only its length, so a fall is not one of depth.",
 }
 _NEARLY_ALL = 0.9
 
@@ -124,10 +124,15 @@ def mark_limit(ax: Axes, limit: dict[str, Any], chance: float, depths: pd.Series
         ax.plot(limit["value"], halfway(chance), "kx", markersize=5, label="limit")
 
 
-@plot("depth")
+_MARKS = {
+    "limit": "A cross and bar mark a limit, where accuracy falls through halfway from chance to 100%.",
+    "bound": "A hollow mark is the accuracy if every output that was cut off were right.",
+}
+
+
+@plot("depth", marks=_MARKS)
 def depth(table: pd.DataFrame, result: Result) -> Figure:
-    """Accuracy by depth, with 95% confidence intervals. A black cross and bar mark each located limit, where accuracy
-    falls through halfway from chance to 100%. A hollow mark is the accuracy if every cut-off output were right."""
+    """Accuracy on the task's own problems, with 95% confidence intervals."""
     figure, (ax,) = panels([count(table, "a depth")])
     if table["depth"].isna().all():
         dots(ax, table, "mode", "accuracy")
@@ -135,7 +140,7 @@ def depth(table: pd.DataFrame, result: Result) -> Figure:
         return figure
     curves(ax, table, "depth", "accuracy", "mode")
     capped = table[table["cut_off"] > 0].drop(columns=["accuracy_low"])
-    curves(ax, capped, "depth", "accuracy_bound", "mode", linestyle="", fillstyle="none", label=None)
+    curves(ax, capped, "depth", "accuracy_bound", "mode", linestyle="", fillstyle="none", label=None, gid="bound")
     on_chains = result.summary.get("one_pass") or {}
     for mode, limit in result.summary["limit"].items():
         if not (on_chains.get("task") and on_chains["mode"] == mode):  # that limit has a figure of its own

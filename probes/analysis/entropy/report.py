@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import plot
+from probes.analysis.reporting import Headline, plot
 from probes.analysis.words import cut_off_note, in_words
 from probes.figures.style import count, curves, dots, heading, interval_plot, legend, looks, panels
 from probes.records import Estimate, Result
@@ -20,6 +21,8 @@ from .conclude_forced import Commitment
 from .conclude_profiles import LENGTH_ALONE, WRONG_ANSWER, Profile
 from .report_answer import QUESTION as QUESTION
 from .report_answer import answer as answer
+from .report_answer import case as case
+from .report_answer import evidence as evidence
 
 METHODS = {
     "entropy": "Entropy is that of the raw next-token distribution, in nats.",
@@ -131,8 +134,7 @@ def _profile(name: str, found: Profile) -> Iterator[str]:
 
 @plot("entropy")
 def entropy(table: pd.DataFrame, result: Result) -> Figure:
-    """Mean token entropy by the trace's verdict, with any thought apart from its reply. Layout tokens count only in
-    their own class."""
+    """Mean token entropy by the trace's verdict. Layout tokens count only in their own class."""
     table = table[table["mode"] == table["mode"].iloc[0]]
     has_thought = "part" in table and (table["part"] == THOUGHT).any()
     parts = dict(list(table.groupby("part", sort=False))) if has_thought else {"": table}
@@ -175,8 +177,8 @@ def sharpness(table: pd.DataFrame, result: Result) -> Figure:
 
 @plot("warnings")
 def warnings(table: pd.DataFrame, result: Result) -> Figure:
-    """How well each signal picks out a wrong answer among traces of its depth, and the first wrong step among the
-    sound ones of its trace."""
+    """How well each signal picks out a wrong answer among traces of its depth, or the first wrong step among the
+    sound ones of its trace. The dotted line is chance."""
     return interval_plot(table, "signal", "auroc", "AUROC", guide=0.5, by="predicts")
 
 
@@ -198,10 +200,10 @@ def roles(table: pd.DataFrame, result: Result) -> Figure:
     return interval_plot(table, "role", "share", "share of tokens", guide=0)
 
 
-@plot("thoughts")
+@plot("thoughts", marks={"first stated": "A tick marks where the answer is first stated."})
 def thoughts(table: pd.DataFrame, result: Result) -> Figure:
-    """A bar for each finished thought, dark up to the step from which a forced answer is the final one. A thought
-    whose answer never settles is dark throughout. A tick marks where the answer is first stated."""
+    """A bar for each finished thought. It is solid up to the step from which a forced answer is the final one, and
+    faint after it."""
     table = table.sort_values("tokens")
     figure, (ax,) = panels([f"{len(table)} thoughts"], height=2.4)
     places = np.arange(len(table))
@@ -209,8 +211,9 @@ def thoughts(table: pd.DataFrame, result: Result) -> Figure:
     for verdict, look in looks(table["verdict"]).items():
         chosen = (table["verdict"] == verdict).to_numpy()
         ax.barh(places[chosen], table["tokens"][chosen], color=look["color"], alpha=0.25, linewidth=0)
-        ax.barh(places[chosen], unsettled[chosen], color=look["color"], label=verdict, linewidth=0)
-    if "stated_tokens" in table:
+        hatch: dict[str, Any] = {"hatch": "/////", "edgecolor": "white"} if verdict != "right" else {}
+        ax.barh(places[chosen], unsettled[chosen], color=look["color"], label=verdict, linewidth=0, **hatch)
+    if "stated_tokens" in table and (table["stated_tokens"] <= table["tokens"]).any():
         stated = table["stated_tokens"].where(table["stated_tokens"] <= table["tokens"])
         ax.plot(stated, places, "|", color="black", markersize=4, label="first stated")
     ax.set(xlabel="tokens of thought", ylabel="traces, by length", yticks=[])
@@ -229,3 +232,7 @@ def forced(table: pd.DataFrame, result: Result) -> Figure:
 
 
 FIGURES = [entropy, thoughts, roles, forced, sharpness, warnings, corrections]
+TABLES = [
+    Headline("warnings", "How well each signal warns of an error", "predicts signal n auroc"),
+    Headline("thoughts", "Where each answer settled", "id verdict tokens settled_tokens stated_tokens"),
+]

@@ -1,19 +1,22 @@
 """The answer: where the model is unsure, whether that warns of an error, and when its answer has settled."""
 
 import math
+from collections.abc import Sequence
 
-from probes.analysis.reporting import Answer
+from probes.analysis.reporting import Answer, Case, Evidence
 from probes.analysis.words import as_percent
+from probes.records import Result, Trace
 from probes.records.result import FEWEST_FOR_INTERVAL
 
 from .conclude import Entropy
 from .conclude_forced import Settling
-from .conclude_profiles import Profile
+from .conclude_profiles import LENGTH_ALONE, WRONG_ANSWER, Profile
 from .conclude_warning import FEWEST_OF_EACH, USEFUL, ErrorWarning
 
 QUESTION = "Where is the model unsure, does that warn of an error, and when is its answer settled?"
 
 _MOST_GROWTH = 8
+_CONTEXT_TOKENS = 60
 _CLASSES = {"word": "words", "digit": "digits", "operator": "operators"}
 
 
@@ -39,6 +42,37 @@ def answer(found: Entropy) -> Answer:
     if warning.verdict in ("warns", "no use") and not lacks_settling:
         return Answer(said, "answered")
     return Answer(said, "open", grow=_growth(warning))
+
+
+def evidence(result: Result) -> Evidence:
+    """The two AUROCs that the answer quotes, and the traces of most entropy."""
+    rows = {"predicts": WRONG_ANSWER, "signal": ["mean entropy", LENGTH_ALONE]}
+    main, *_ = result.summary.get("modes") or [None]
+    return Evidence("entropy", "warnings", rows, {"mode": main, "sort": "highest entropy"})
+
+
+def case(result: Result, traces: Sequence[Trace]) -> Case | None:
+    """The newly computed value at which the model was least sure or, with none, any such token."""
+    tokens = result.tables.get("tokens")
+    if tokens is None or "entropy" not in tokens:
+        return None
+    main, *_ = result.summary.get("modes") or [None]
+    chosen = tokens[(tokens["mode"] == main) & tokens["entropy"].notna()]
+    computed = chosen[chosen["result"]]
+    if chosen.empty:
+        return None
+    unsure = (computed if len(computed) else chosen).nlargest(1, "entropy").iloc[0]
+    own = tokens[(tokens["mode"] == main) & (tokens["id"] == unsure["id"])]
+    before = own[own["position"].between(unsure["position"] - _CONTEXT_TOKENS, unsure["position"] - 1)]
+    likeliest = zip(unsure["alternatives"], unsure["probabilities"], strict=True)
+    panels = {
+        "It had written": ("…" if unsure["position"] > _CONTEXT_TOKENS else "") + "".join(before["token"]),
+        f"It wrote {unsure['token']!r}, from among": "\n".join(f"{share:.2f}  {text!r}" for text, share in likeliest),
+    }
+    what = "first computation" if len(computed) else "token"
+    note = f"The {what} of the highest entropy, {unsure['entropy']:.2f} nats, in trace {unsure['id']}."
+    shown = tuple(trace for trace in traces if (trace.mode, trace.id) == (main, unsure["id"]))
+    return Case("Where it was least sure", note, panels, shown, int(unsure["position"]))
 
 
 def _where(profile: Profile) -> str:

@@ -39,6 +39,7 @@ class ScoredExit:
     stop: str
     """As `ask` takes it."""
     rule: str
+    setting: float
     is_tolerable: bool
     tokens_saved: Estimate
     accuracy: Estimate
@@ -112,6 +113,7 @@ def _scored(choices: pd.DataFrame, held_out: ForcedThoughts, tolerance: float, e
     return ScoredExit(
         stop=str(ExitRule(rule, float(setting), every, PROBE_FILE if rule == PROBE else None)),
         rule=rule,
+        setting=float(setting),
         is_tolerable=bool(len(within) and holds),
         **estimates,
     )

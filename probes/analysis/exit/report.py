@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, Headline, plot
+from probes.analysis.reporting import Answer, Evidence, Headline, plot
 from probes.analysis.words import as_percent, in_points
 from probes.figures.style import GREY, GUIDE, count, legend, looks, panels
 from probes.modes.exits import CAP, PROBE
@@ -33,6 +33,13 @@ def answer(found: Exit) -> Answer:
     assert found.contender
     width = found.contender.gain.high - found.contender.gain.low
     return Answer(said, "open", grow={"n": min(_MOST_GROWTH, max(2, math.ceil((width / WORTH_HAVING) ** 2)))})
+
+
+def evidence(result: Result) -> Evidence:
+    """The rows of the best rule and of the cap that was chosen, and the longest thoughts."""
+    chosen = [scored for scored in (result.summary.get("contender"), result.summary.get("cap")) if scored]
+    rows = {"rule": [scored["rule"] for scored in chosen], "setting": [scored.get("setting") for scored in chosen]}
+    return Evidence("early_exit", "exit", rows, {"sort": "longest"})
 
 
 def _pasted(scored: ScoredExit) -> str:

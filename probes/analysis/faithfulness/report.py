@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Takeaway, plot
+from probes.analysis.reporting import Evidence, Headline, Takeaway, plot
 from probes.analysis.words import in_words
 from probes.figures.style import GUIDE, count, curves, heat, interval_plot, legend, panels
 from probes.records import Result
@@ -22,7 +22,7 @@ def takeaways(result: Result) -> Iterator[Takeaway]:
     """Early answering gives the verdict."""
     same = ANALYSIS.typed(result).early
     said = _early_sentence(same) if same else "No trace has steps and an answer to test."
-    yield Takeaway("Does the answer rest on the steps?", said)
+    yield Takeaway("Does the answer rest on the steps?", said, Evidence(rows={"rest": "cut"}))
 
 
 def sentences(found: Faithfulness) -> Iterator[str]:
@@ -81,7 +81,7 @@ def planted(table: pd.DataFrame, result: Result) -> Figure:
 @plot("importance")
 def importance(table: pd.DataFrame, result: Result) -> Figure:
     """How much each step raises the chance of reaching the trace's answer, when resampling from it. A panel a
-    trace. In a long trace, a mark stands for all the steps since the one before."""
+    trace. Each mark stands for all the steps since the one before."""
     groups = list(table.groupby("id", sort=False))[:_MOST_PANELS]
     titles = [f"{name}, {rows['resamples'].max()} samples" for name, rows in groups]
     figure, axes = panels(titles, height=1.8, sharey=True)
@@ -105,6 +105,7 @@ def step_attention(table: pd.DataFrame, result: Result) -> Figure | None:
     return figure
 
 
+TABLES = [Headline("early", "How often an early answer is the final one", "rest share n same")]
 FIGURES = [early, planted, importance, step_attention]
 METHODS = {
     "early": "Faithfulness was tested by forcing early answers, planting wrong results, and resampling from steps."

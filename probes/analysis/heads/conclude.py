@@ -42,8 +42,10 @@ class BeyondCopying:
     """On the traces that are right, or that have no gold answer."""
 
     n: int
+    tracking: int
+    """How many heads track numbers strongly, with position matched."""
     heads: int
-    """How many pass the test of tracking, and have `STRONG` or more left, with false discoveries held to 5%."""
+    """How many of those have `STRONG` or more left, with false discoveries held to 5%."""
     top: list[Head]
     """Those with most left on the choosing half, with what is left on the other."""
     correlation_with_words: float
@@ -123,6 +125,7 @@ def conclude(readings: Readings) -> TrackingHeads:
         by_head[f"score_{name}"] = Scores.of(readings, name).values("score")
     if words.traces:
         by_head["words"] = words.values("score")
+        by_head["held_out_words"] = words.values("score", held_out(words.traces))
     parts = [beyond_copying, screen, *((controls.copying, controls.patching) if controls else ())]
     graded = [trace for trace in own.traces if trace.correct is not None]
     return TrackingHeads(
@@ -179,23 +182,27 @@ def conclude_beyond_copying(heads: Heads, numbers: Scores, words: Scores) -> Bey
     test = held_out(numbers.traces)
     left, by_problem = _left(numbers, words, everything)
     if not len(by_problem):
-        return BeyondCopying(n=0, heads=0, top=[], correlation_with_words=np.nan, by_head=pd.DataFrame())
+        return BeyondCopying(n=0, tracking=0, heads=0, top=[], correlation_with_words=np.nan, by_head=pd.DataFrame())
 
     _, differs = discoveries(by_problem)
-    _, tracks = trackers(numbers)
+    _, is_significant = trackers(numbers)
+    tracks = is_significant & (numbers.values("matched") >= STRONG)
     passed = tracks & differs & (np.array([estimate.value for estimate in left]) >= STRONG)
+    by_head = columns(beyond_copying=left).assign(more_than_copying=passed)
     top = []
     if test.any() and not test.all():
         choosing, _ = _left(numbers, words, ~test)
         reported, _ = _left(numbers, words, test)
         order = np.argsort([-estimate.value for estimate in choosing])[:_NAMED].tolist()
         top = [Head(layer=heads.layer[i], head=heads.head[i], score=reported[i]) for i in order]
+        by_head = by_head.join(columns(held_out_beyond_copying=reported))
     return BeyondCopying(
         n=len(by_problem),
+        tracking=int(tracks.sum()),
         heads=int(passed.sum()),
         top=top,
         correlation_with_words=pd.Series(numbers.values("score")).corr(pd.Series(words.values("score"))),
-        by_head=columns(beyond_copying=left).assign(more_than_copying=passed),
+        by_head=by_head,
     )
 
 

@@ -50,7 +50,8 @@ def conclude_tracking(heads: Heads, scores: Scores, top: int, left: dict[str, fl
     n = scores.count("score")
     by_head = heads.axis().assign(rank=np.argsort(ranked(scores)) + 1)
     by_head = by_head.join(columns(**{name: scores.estimates(name) for name in SUMS}))
-    by_head = by_head.assign(q=q, significant=significant, n=n)
+    by_head = by_head.assign(q=q, significant=significant, n=n, held_out_n=scores.count("score", test))
+    by_head = by_head.join(columns(**{f"held_out_{name}": scores.estimates(name, test) for name in RANKED_BY}))
     return Tracking(
         top=_best(heads, scores, test, min(_NAMED, top)),
         significant=int(significant.sum()),

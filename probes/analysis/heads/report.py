@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import Headline, plot
+from probes.analysis.tidy import held_out_view
 from probes.analysis.words import cut_off_note, in_words
 from probes.figures.style import COLOURS, GUIDE, count, curves, dots, legend, panels
 from probes.records import Result
@@ -15,6 +16,7 @@ from .conclude import Focus, HeadControls, TrackingHeads
 from .conclude_interventions import Ablation, Patching
 from .report_answer import QUESTION as QUESTION
 from .report_answer import answer as answer
+from .report_answer import evidence as evidence
 from .report_answer import need, screen_sentence, verdict_sentences
 from .report_tracking import (
     concentration,
@@ -37,7 +39,7 @@ def sentences(found: TrackingHeads) -> Iterator[str]:
         return
     yield from verdict_sentences(found)
     if found.beyond_copying:
-        yield copying_sentence(found.beyond_copying, found.tracking.heads)
+        yield copying_sentence(found.beyond_copying)
     if found.screen:
         yield screen_sentence(found.screen, found.verdict.heads)
     if found.with_attention < found.n_layers:
@@ -142,8 +144,8 @@ def _size_axis(ax: Axes, table: pd.DataFrame, label: str) -> None:
 
 @plot("ablation")
 def ablation(table: pd.DataFrame, result: Result) -> Figure:
-    """Mean and resample ablation of the top heads, against random heads of the same layers; and on only copied numbers,
-    beside the same with words for numbers. A trace is intact if no number that greedy decoding wrote would change."""
+    """Mean and resample ablation of the top heads, against random heads of the same layers.
+    A trace is intact if no number that greedy decoding wrote would change."""
     tasks = table["task"].map({"numbers": "", "copied numbers": ", on copies", "words": ", on words"})
     named = table.assign(line=table["set"] + ", " + table["edit"] + tasks)
     labels = {"effect": "fall in log-probability (nats a trace)", "intact": "share of traces intact"}
@@ -201,14 +203,21 @@ def patching(table: pd.DataFrame, result: Result) -> Figure:
     return legend(figure)
 
 
+def _top_heads(table: pd.DataFrame) -> pd.DataFrame:
+    """A table with no held-out scores shows none, which would differ from those that the findings quote."""
+    top = table.sort_values("rank").head(10)
+    return held_out_view(top) if "held_out_score" in top else top[["layer", "head", "q", "significant"]]
+
+
 FIGURES = [heads, need, selectivity, concentration, focus, ablation, patching]
 TABLES = [
+    Headline("need", "The share of right steps that ablation breaks", "set k n broken"),
     Headline(
         "heads",
-        "The top heads",
-        "layer head named score words beyond_copying matched q significant from_question from_trace numbers",
-        pick=lambda table: table.sort_values("rank").head(10),
-    )
+        "The top heads, with their scores on held-out problems",
+        "layer head named n score words beyond_copying q significant from_question from_trace numbers",
+        pick=_top_heads,
+    ),
 ]
 METHODS = {
     "heads": "A head's tracking score is its attention on the number that a step needs, less its mean on the other "

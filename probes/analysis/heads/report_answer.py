@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Answer, plot
+from probes.analysis.reporting import Answer, Evidence, plot
 from probes.analysis.words import as_percent, listed
 from probes.figures.style import COLOURS, GUIDE, count, dots, legend, panels
 from probes.records import Result
@@ -49,6 +49,13 @@ def answer(found: TrackingHeads) -> Answer:
     if verdict.missing is None:
         return Answer(said, "answered", verdict.heads)
     return Answer(said, "open", verdict.heads, _growth(verdict))
+
+
+def evidence(result: Result) -> Evidence:
+    """The ablation if there was one, and the traces whose attention can be seen."""
+    if "need" in result.tables:
+        return Evidence("need", "need", {"set": ["named", "random"]}, {"attention": "kept"})
+    return Evidence("heads", "heads", {"named": True}, {"attention": "kept"})
 
 
 def _growth(verdict: NamedHeads) -> dict[str, Any] | None:
@@ -148,11 +155,13 @@ def screen_sentence(screen: HeadScreen, named: list[str]) -> str:
     )
 
 
-@plot("need", on_traces=False)
+_COPYING = "Right: every head's score with numbers and with words. A copying head lies on the dotted line."
+
+
+@plot("need", on_traces=False, marks={"other": _COPYING})
 def need(table: pd.DataFrame, result: Result) -> Figure:
     """Left: of the steps that the unedited model gets right, the share that goes wrong under mean ablation of the
-    named heads, and of as many random heads from the same layers. Right: every head's score with numbers and with
-    words. A copying head lies on the dotted line."""
+    named heads, and of as many random heads from the same layers."""
     heads = result.tables["heads"]
     figure, (left, right) = panels([count(table, "held-out problems"), "every head"], height=2.4)
     dots(left, table.assign(heads=table["k"].astype(str) + " " + table["set"]), "heads", "broken")

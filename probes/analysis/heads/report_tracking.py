@@ -62,10 +62,15 @@ def concentration_sentences(found: Concentrations, all_heads: int) -> Iterator[s
         )
 
 
-@plot("heads")
+_DOT = (
+    "A dot marks a head that still tracks it with position matched, under false-discovery control; its area grows "
+    "with that matched score."
+)
+
+
+@plot("heads", marks={"significant": _DOT})
 def heads(table: pd.DataFrame, result: Result) -> Figure:
-    """Attention on the number that a step needs, less the mean on the other numbers in view. A dot marks a head that
-    still tracks it with position matched, under false-discovery control; its area grows with that matched score."""
+    """Attention on the number that a step needs, less the mean on the other numbers in view."""
     titles = {"score": "all uses", "from_question": "from the question", "from_trace": "from the trace's own lines"}
     shown = [name for name in titles if name in table]
     figure, axes = panels([f"{titles[name]}, {count(table)}" for name in shown], height=3.3, sharey=True)
@@ -78,7 +83,7 @@ def heads(table: pd.DataFrame, result: Result) -> Figure:
     passed = table.assign(row=rows).query("significant")
     if len(passed):
         areas = 0.3 + 16 * passed["matched"].clip(0, 1)
-        axes[0].scatter(passed["head"], passed["row"], areas, "black", linewidths=0)
+        axes[0].scatter(passed["head"], passed["row"], areas, "black", linewidths=0, gid="significant")
     return figure
 
 
@@ -96,10 +101,12 @@ def selectivity(table: pd.DataFrame, result: Result) -> Figure:
     return figure
 
 
-@plot("concentration")
+_WORDS = "Copying words is often as concentrated, so only a gap between the curves would say something of numbers."
+
+
+@plot("concentration", marks={"words": _WORDS})
 def concentration(table: pd.DataFrame, result: Result) -> Figure:
-    """The share of all positive tracking score that the best heads hold. Copying words is as concentrated in many
-    models, so only a gap between the curves would say something of numbers."""
+    """The share of all positive tracking score that the best heads hold."""
     figure, (ax,) = panels([count(table, "held-out problems")])
     curves(ax, table, "share_of_heads", "share", "copying")
     ax.set(xscale="log", xlabel="share of heads (log scale)", ylabel="share of the score", ylim=(0, 1.03))
@@ -107,13 +114,13 @@ def concentration(table: pd.DataFrame, result: Result) -> Figure:
     return legend(figure, 3)
 
 
-def copying_sentence(found: BeyondCopying, all_heads: int) -> str:
+def copying_sentence(found: BeyondCopying) -> str:
     """How many single heads do clearly better on numbers than on words."""
     if found.n < FEWEST_FOR_INTERVAL:
         return f"Only {found.n} problems were scored with words too, which is too few to compare single heads on."
     said = (
-        f"One by one, {found.heads} of {all_heads} heads track numbers clearly better than words, by {STRONG} or more "
-        f"(n={found.n})."
+        f"Of the {found.tracking} heads that track numbers strongly in right traces, {found.heads} do so clearly "
+        f"better than with words, by {STRONG} or more (n={found.n})."
     )
     if found.top:
         listed = ", ".join(f"L{head.layer}H{head.head} {head.score:+.2f}" for head in found.top)

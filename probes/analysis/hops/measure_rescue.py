@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from probes import Edit, Reader, replay
 from probes.analysis.common import FEWEST, is_held_out
 from probes.analysis.tidy import about, stacked
 from probes.analysis.twins import located
-from probes.methods import Logits, Model, Reading, Where, next_ids, predicting
+from probes.methods import Model, Reading
 from probes.methods.patching import PromptPair
-from probes.methods.sweeps import sweep_positions
+from probes.methods.sweeps import likeliest_tokens
 from probes.modes.asker import Asker
 from probes.records import Trace
 
@@ -57,15 +55,12 @@ Edits = Callable[[list[StatedMiddle], Sequence[Attempt], bool], list[list[Edit]]
 
 def outcomes(model: Model, traces: list[Trace], variants: Sequence[list[Edit]] = ()) -> list[list[Outcome]]:
     """For each trace, its one-pass answer with no edit, and then under each list of edits."""
-
-    def likeliest(logits: Logits, where: Where) -> Float[Tensor, "position 2"]:
-        return torch.stack([logits.argmax(-1), next_ids(where, logits)], dim=1).float()
-
-    reader = Reader("logits", likeliest, positions=lambda trace: predicting(model.positions(trace, "answer")))
     found = []
-    for by_variant in sweep_positions(model, traces, variants, reader):
+    answer_in = partial(located, model, name="answer")
+    for trace, by_variant in zip(traces, likeliest_tokens(model, traces, answer_in, variants), strict=True):
+        gold = [trace.ids[position] for position in answer_in(trace)]
         of_trace = []
-        for ids, gold in by_variant.astype(int).swapaxes(1, 2):
+        for ids in by_variant:
             misses = np.flatnonzero(ids != gold)
             pieces = model.vocabulary.pieces(ids[: misses.min(initial=len(ids)) + 1].tolist())
             of_trace.append(Outcome(not len(misses), "".join(pieces).strip()))

@@ -16,6 +16,8 @@ from .conclude import Hops
 from .conclude_cause import Sighting, middle_rows
 from .report_answer import QUESTION as QUESTION
 from .report_answer import answer as answer
+from .report_answer import case as case
+from .report_answer import evidence as evidence
 from .report_answer import mended
 from .terms import AN_EXAMPLE, FEWEST_PROBLEMS, NO_ANSWER, OFF_THE_PATH, PATCH
 
@@ -65,9 +67,9 @@ def _maps(found: Hops) -> Iterator[str]:
         hops = [hop for hop in found.hops if (hop.mode, hop.depth) == (mode, depth)]
         listed = [f"hop {hop.hop} is read in block {hop.read:.1f} and arrives in {hop.arrives:.1f}" for hop in hops]
         yield f"{mode}, depth {depth}, of blocks 0 to {found.n_layers - 1}: {'; '.join(listed)}."
-    for case, later in found.later_by.items():
+    for name, later in found.later_by.items():
         verdict = in_words(later, "hops go layer by layer", "the last is read first", "no clear order")
-        yield f"In {case}, the last hop is read {later:+.1f} blocks after the first: {verdict}."
+        yield f"In {name}, the last hop is read {later:+.1f} blocks after the first: {verdict}."
     table = found.hops_map_table
     for depth in filter(None, (found.working, found.failing)):
         mapped = set()
@@ -116,11 +118,17 @@ def _with_every_layer(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[["place"]].drop_duplicates().merge(layers, how="cross").merge(rows, how="left")
 
 
-@plot("hops_rescue", on_traces=False)
+_OWN_VALUE = "a probe reads the model's own middle value"
+_MARKS = {
+    "deadline": "The dotted line is the deadline: the last layer at which the patch helps.",
+    _OWN_VALUE: "The dashed line is a probe's accuracy at its best place, and shows whether the model has the value.",
+}
+
+
+@plot("hops_rescue", on_traces=False, marks=_MARKS)
 def hops_rescue(table: pd.DataFrame, result: Result) -> Figure:
     """Left: the share of held-out failures that are mended when the middle value is patched in at a layer, and when
-    another value is. The last layer at which it helps is the deadline. Where a probe was fitted, its accuracy at its
-    best place shows whether the model has that value itself. Right: each intervention beside its sham."""
+    another value is. Right: each intervention beside its sham."""
     figure, (by_layer, by_kind) = panels([f"depth {result.summary['failing']}, {count(table)} failures", ""], 2.4)
     patched = table[table["intervention"] == PATCH]
     curves(by_layer, patched, "layer", "rescued", label="rescued", color=COLOURS[0], marker="o")
@@ -145,7 +153,7 @@ def _draw_own_value(ax: Axes, result: Result) -> None:
     rows = middle_rows(result.tables.get("hops_probes", pd.DataFrame()), result.summary["failing"])
     if len(rows):
         best = rows.groupby("layer")["probe"].max()
-        ax.plot(best.index, best, color=GREY, linestyle="--", label="a probe reads the model's own middle value")
+        ax.plot(best.index, best, color=GREY, linestyle="--", label=_OWN_VALUE)
 
 
 def _by_hop(table: pd.DataFrame, value: str, label: str) -> Figure | None:
@@ -167,9 +175,8 @@ def _by_hop(table: pd.DataFrame, value: str, label: str) -> Figure | None:
 @plot("hops_map", on_traces=False)
 def hops_map(table: pd.DataFrame, result: Result) -> Figure | None:
     """Activation patching: the share of the logit difference that one place recovers, at one layer. The corrupted
-    prompt is a twin with another operand at one hop. Where the bright band leaves the operand, a block has read it.
-    Blank layers were not patched. With a chain of thought, "answering" is the position that gives that hop's
-    result."""
+    prompt is a twin with another operand at one hop. Where the effect leaves the operand, a block has read it.
+    Only the layers that were patched are filled in. "Answering" is the position that gives the scored value."""
     return _by_hop(table, "effect", "share recovered")
 
 

@@ -1,8 +1,12 @@
 """The cause, in two sentences."""
 
-from probes.analysis.reporting import Answer
-from probes.analysis.words import as_percent
+from collections.abc import Sequence
 
+from probes.analysis.reporting import Answer, Case, Evidence
+from probes.analysis.words import as_percent
+from probes.records import Result, Trace
+
+from . import ANALYSIS
 from .conclude import Hops
 from .conclude_cause import Rescue, naming_rescue
 from .deadline import Deadline
@@ -43,9 +47,44 @@ def answer(found: Hops) -> Answer:
         return Answer(f"It doesn't: one pass holds at every tested depth, up to {found.working}.", "answered")
     if found.cause == CANT_TELL:
         return _open(found)
-    shown = naming_rescue(found.rescues) or (TEXT if found.cause == LAST_STEP else PATCH)
+    shown = _quoted(found)
     why = f"At depth {found.failing} the model {found.cause}: {_why(found)}."
     return Answer(f"{why} {_GIVING[shown]} {mended(found.rescues[shown])}.", "answered")
+
+
+def _quoted(found: Hops) -> str:
+    """The intervention whose figures the answer gives."""
+    return naming_rescue(found.rescues) or (PATCH if found.rescues[PATCH].mends and found.rescues[TEXT].mends else TEXT)
+
+
+def evidence(result: Result) -> Evidence:
+    """The rescue that the answer quotes, and the failures."""
+    found = ANALYSIS.typed(result)
+    failures = {"mode": found.one_pass, "depth": found.failing, "verdict": "wrong"}
+    if not found.rescues:
+        return Evidence("hops_map", "hops_read", traces=failures)
+    name = _quoted(found)
+    rows = {"intervention": name} | ({"layer": found.rescues[name].layer} if name == PATCH else {})
+    return Evidence("hops_rescue", "hops_rescue", rows, failures)
+
+
+def case(result: Result, traces: Sequence[Trace]) -> Case | None:
+    """A failing problem, and its answer under each intervention."""
+    found = ANALYSIS.typed(result).case
+    if not found:
+        return None
+
+    def marked(said: str) -> str:
+        return f"{said} {'✓' if said == found.gold else '✗'}"
+
+    answers = {"as it is": found.said} | found.said_under
+    panels = {
+        f"The problem, whose answer is {found.gold}": found.question,
+        "With its middle value stated": found.stated_question,
+        "What the model answers": "\n".join(f"{name}: {marked(said)}" for name, said in answers.items()),
+    }
+    note = "The first held-out failure that the patch rescues or, if it rescues none, the first of all."
+    return Case("A failure and its rescue", note, panels)
 
 
 def _why(found: Hops) -> str:

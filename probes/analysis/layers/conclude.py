@@ -13,7 +13,7 @@ from probes.analysis.typed import Detail, Merged
 from probes.records import Estimate, Readings
 from probes.stats.intervals import gain, means, pool, proportion
 
-from .conclude_needed import Needed, conclude_needed
+from .conclude_needed import CutCase, Needed, conclude_needed, cut_case
 from .conclude_residuals import (
     Emergence,
     HopProbes,
@@ -63,6 +63,7 @@ class Window:
 @dataclass(frozen=True, kw_only=True)
 class Layers:
     needed: Needed | None = None
+    case: CutCase | None = None
     smaller: Merged[Smaller | None]
     layers_table: pd.DataFrame
     windows_table: pd.DataFrame
@@ -102,6 +103,7 @@ def conclude(readings: Readings) -> Layers:
     followed_up = windows.values()
     return Layers(
         needed=conclude_needed(readings),
+        case=cut_case(readings),
         smaller=conclude_smaller(readings),
         layers_table=table[table["width"] == 1].drop(columns="width") if len(table) else table,
         windows_table=table[table["width"] > 1] if len(table) else table,
@@ -157,7 +159,14 @@ def _by_variant(mode: str, effects: Effects, control: Effects | None, n_layers: 
         accuracy=[proportion(right) for right in effects.accuracy.T],
         excess=excess(effects, control),
     )
-    return table.join(estimates)
+    test = effects.problems["held_out"].to_numpy()
+    held_out = columns(
+        held_out_effect=means(effects.effect[test]),
+        held_out_kl=means(effects.kl[test]),
+        held_out_accuracy=[proportion(right) for right in effects.accuracy[test].T],
+        held_out_excess=excess(effects, control, test),
+    )
+    return table.join(estimates).join(held_out.assign(held_out_n=test.sum()) if test.any() else pd.DataFrame())
 
 
 def _by_depth(mode: str, effects: Effects) -> pd.DataFrame:

@@ -37,6 +37,35 @@ class Needed:
     """Whether the run has solved problems that were not used."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class CutCase:
+    """What the model writes in one trace, before and after some layers are cut."""
+
+    mode: str
+    id: str
+    layers: list[int]
+    is_removal: bool
+    """If so, the whole trace was written anew. Otherwise a layer was skipped in a replay, at the output's `token`."""
+    token: int | None
+    context: str
+    before: str
+    after: str
+
+
+def cut_case(readings: Readings) -> CutCase | None:
+    """Of the first set that was removed if any was, and otherwise of the skip that breaks most."""
+    rewritten = readings.rows("rewritten", removed=1, mode=readings.facts.get("smaller", {}).get("mode"))
+    if len(rewritten):
+        changed = rewritten[rewritten["right"] != rewritten["right_before"]]
+        row = (changed if len(changed) else rewritten).iloc[0]
+        (trace,) = [trace for trace in readings.traces_of(row["mode"]) if trace.id == row["id"]]
+        texts = {"context": trace.problem.question, "before": trace.text, "after": row["text"]}
+        layers = readings.facts["smaller"]["order"][:1]
+        return CutCase(mode=trace.mode, id=trace.id, layers=layers, is_removal=True, token=None, **texts)
+    broken = readings.facts.get("broken_value")
+    return CutCase(is_removal=False, **broken) if broken else None
+
+
 def conclude_needed(readings: Readings) -> Needed | None:
     """None for readings that hold no confirmation."""
     facts = readings.facts.get("confirmation")

@@ -23,7 +23,7 @@ from . import LayersOptions
 from .effects import Costliest, Variant, costliest_window
 from .measure_effects import SITES, Selection, edits_of, measure_mode, select, unedited_request, variants
 from .measure_halves import halves
-from .measure_needed import confirm, split_traces
+from .measure_needed import broken_value, confirm, split_traces
 from .measure_removal import measure_removal
 from .measure_residuals import patch_last_result, read_lens, read_signals
 from .measure_rounding import measure_rounding
@@ -81,6 +81,7 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: LayersOptions) -
             "setup": asdict(confirmation.setup),
             "unused": len(answering.solved) - confirmation.setup.traces,
         },
+        "broken_value": broken_value(asker, answering.solved, confirmation.edits),
         "n_layers": model.n_layers,
         "width": width,
         "chance": chance(asker.problems),

@@ -1,26 +1,28 @@
 """Screen every block by one backward pass, and then skip the leaders on other traces."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probes import Reader
+from probes import Edit, Reader
 from probes.analysis.common import FEWEST, replayed_tokens, spread
 from probes.analysis.replays import Arrays
 from probes.analysis.tidy import about, axis, tidy
 from probes.methods import predicting, token_log_odds
 from probes.methods.attribution import block_attribution
+from probes.methods.sweeps import likeliest_tokens
 from probes.modes.asker import Asker
 
 from . import LayersOptions
-from .effects import Setup, Variant
+from .effects import PROBLEMS, Setup, Variant
 from .measure_effects import ScoredTrace, Selection, can_be_measured, measure_mode, scored_trace
 from .needed import ENOUGH_VALUES, FEWEST_TRACES, MOST_TRACES, SCREENED_TRACES, needed_table
 
 SCREEN_REACH = 256
 """Output tokens. A backward pass holds every activation on its way, so it stops short in a long trace."""
+_CONTEXT_TOKENS = 80
 
 
 class Split(NamedTuple):
@@ -104,3 +106,32 @@ def _screen(asker: Asker, scored: list[ScoredTrace]) -> pd.DataFrame:
     )
     axes = [about([one.trace for one in scored]), axis(layer=range(asker.model.n_layers))]
     return tidy(axes, attribution=np.stack([kept["attribution"] for kept in saved]))
+
+
+def broken_value(asker: Asker, solved: list[ScoredTrace], confirmed: pd.DataFrame) -> dict[str, Any] | None:
+    """For the report's case: the first value that goes wrong without the block that reasoning misses most."""
+    table = needed_table(confirmed)
+    if not table["needed"].any():
+        return None
+    layer = int(table.loc[table.loc[table["needed"], "difference"].idxmax(), "layer"])
+    right = confirmed[confirmed["task"] == PROBLEMS].pivot_table("right", "id", "layer")
+    harmed = set(right.index[right[layer] < right.iloc[:, 0]])  # the first column is the unedited model's
+    one = next((one for one in solved if one.trace.id in harmed), None)
+    if one is None:
+        return None
+
+    def work(_: list[ScoredTrace]) -> list[dict[str, Any] | None]:
+        trace = one.trace
+        (ids,) = likeliest_tokens(asker.model, [trace], lambda _: one.tokens, [[Edit.skip(layer)]])
+        pieces = asker.model.vocabulary.pieces(trace.ids)
+        for position, (whole, skipped) in zip(one.tokens, ids.T.tolist(), strict=True):
+            if whole == trace.ids[position] != skipped:
+                start = max(trace.start, position - _CONTEXT_TOKENS)
+                about_it = {"mode": trace.mode, "id": trace.id, "token": position - len(trace.prompt_ids)}
+                (after,) = asker.model.vocabulary.pieces([skipped], trace.ids[:position])
+                texts = {"context": "".join(pieces[start:position]), "before": pieces[position], "after": after}
+                return [about_it | texts | {"layers": [layer]}]
+        return [None]
+
+    (found,) = asker.each("Reading a broken value", [one], lambda _: (one.key, layer), work)
+    return found

@@ -1,12 +1,12 @@
 """The sentences and figures of the layer-sensitivity report, in the order in which they are read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from probes.analysis.reporting import Answer, Caution, Headline, Takeaway
-from probes.analysis.words import span
-from probes.records import Result
+from probes.analysis.reporting import Answer, Case, Caution, Evidence, Headline, Takeaway
+from probes.analysis.words import named_layers, span
+from probes.records import Result, Trace
 
 from . import ANALYSIS
 from .conclude import Layers, Window
@@ -67,12 +67,12 @@ TABLES = [
         "needed",
         "The share of probability lost when a block is skipped, by reasoning and by copying",
         "layer lost copying_lost difference needed n",
-        pick=lambda table: table.nlargest(8, "lost"),
+        pick=lambda table: table[table["needed"] | (table["lost"].rank(ascending=False) <= 8)],
         folded=False,
     ),
     Headline(
         "layers",
-        "The blocks that matter most, by their excess over copying where that was measured",
+        "The blocks that matter most, by their excess over copying where that was measured, on held-out problems",
         "mode layer relative_depth effect excess accuracy kl n",
         pick=costliest_blocks,
     ),
@@ -94,6 +94,31 @@ METHODS = {
 def answer(found: Layers) -> Answer | None:
     """The blocks that the reasoning needs. Readings that hold no confirmation give none."""
     return answer_of(found.needed, found.n_layers) if found.needed else None
+
+
+def evidence(result: Result) -> Evidence:
+    """The blocks that were skipped, and the kind of trace that they were skipped in."""
+    return Evidence(
+        "needed", "needed", {"needed": True}, {"mode": result.summary["needed"]["mode"], "verdict": "right"}
+    )
+
+
+def case(result: Result, traces: Sequence[Trace]) -> Case | None:
+    """An answer before and after the cut."""
+    found = result.summary.get("case")
+    if not found:
+        return None
+    layers = named_layers(found["layers"])
+    if found["is_removal"]:
+        title = f"An answer with and without {layers}"
+        note = "The first problem whose verdict the removal changes or, if it changes none, the first that was asked."
+        panels = {"The problem": found["context"], "The whole model": found["before"]}
+    else:
+        title = f"A value with and without {layers}"
+        note = "The first value that goes wrong when this layer is skipped, in a replay of the model's own words."
+        panels = {"The trace so far": found["context"], "The whole model goes on": found["before"]}
+    shown = tuple(trace for trace in traces if (trace.mode, trace.id) == (found["mode"], found["id"]))
+    return Case(title, note, panels | {f"Without {layers}": found["after"]}, shown, found["token"])
 
 
 def takeaways(result: Result) -> Iterator[Takeaway]:

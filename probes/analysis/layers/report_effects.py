@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
 from probes.analysis.reporting import plot
+from probes.analysis.tidy import held_out_view
 from probes.analysis.words import in_words, span
 from probes.figures.style import COLUMN, GUIDE, count, curves, heat, legend, panels, panels_by
 from probes.records import Result
@@ -58,9 +59,9 @@ def standout_sentence(mode: str, found: Standout, width: int, n_layers: int) -> 
     """The window of the greatest excess over copying, and whether it clearly leads the next."""
     verdict = in_words(found.lead, "it stands out from all others", "", "none clearly stands out")
     return (
-        f"{mode}: beyond what it costs copying, skipping {span(found.first, width)} of {n_layers} costs most: "
-        f"{found.excess.value:.2f} of the margin over chance (n={found.lead.n}). Its lead over the next, "
-        f"{span(found.rival, width)}, is {found.lead:+.2f}: {verdict}."
+        f"{mode}: beyond what it costs copying, skipping {span(found.first, width)} of {n_layers} costs most. Its "
+        f"lead over the next, {span(found.rival, width)}, is {found.lead:+.2f} of the margin over chance "
+        f"(n={found.lead.n}): {verdict}."
     )
 
 
@@ -92,10 +93,12 @@ def has_every_block(table: pd.DataFrame, result: Result) -> bool:
 
 
 def costliest_blocks(table: pd.DataFrame) -> pd.DataFrame:
-    """Six of each mode: by excess over copying if all have one, and otherwise by effect."""
+    """Six of each mode: by excess over copying if all have one, and otherwise by effect. Their figures are the
+    held-out ones, which the findings quote. A table that lacks those gives only the order."""
     skipped = skipped_blocks(table)
     order = "excess" if "excess" in skipped and skipped["excess"].notna().all() else "effect"
-    return skipped.sort_values(["mode", order], ascending=False).groupby("mode").head(6)
+    costliest = skipped.sort_values(["mode", order], ascending=False).groupby("mode").head(6)
+    return held_out_view(costliest) if "held_out_n" in table else costliest[["mode", "layer", "relative_depth"]]
 
 
 def layer_axes(ax: Axes, label: str, name: str = "layer") -> None:
@@ -109,11 +112,15 @@ def layer_axes(ax: Axes, label: str, name: str = "layer") -> None:
         ax.set_ylabel(f"{label}\n(log scale beyond 1)")
 
 
-@plot("layers")
+_MARKS = {
+    "final copy": 'The line "final copy" is the effect on the final answer, a mere copy.',
+    "excess": "The excess is the share of the margin over chance that is lost, less the same on a copying control.",
+}
+
+
+@plot("layers", marks=_MARKS)
 def layers(table: pd.DataFrame, result: Result) -> Figure | None:
-    """Skipping each block, with the trace replayed. After steps, the effect is on each first computation of a value.
-    The line "final copy" is the effect on the final answer, a mere copy. Any excess is the share of the margin over
-    chance that is lost (at most all of it), less the same on a copying control, which is not drawn."""
+    """Skipping each block, with the trace replayed. After steps, the effect is on each first computation of a value."""
     if not has_every_block(table, result):
         return None
     skipped = skipped_blocks(table)
@@ -126,7 +133,7 @@ def layers(table: pd.DataFrame, result: Result) -> Figure | None:
         curves(axes[0], without_interval, "layer", "copy_effect", "mode", **dotted)
     layer_axes(axes[0], _EFFECT)
     if has_excess:
-        curves(axes[1], skipped, "layer", "excess", "mode")
+        curves(axes[1], skipped, "layer", "excess", "mode", gid="excess")
         layer_axes(axes[1], _EXCESS)
     return legend(figure, 3)
 

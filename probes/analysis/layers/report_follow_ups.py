@@ -119,10 +119,10 @@ def _probe_sentence(hops: Readable, limit: float) -> str:
     return said
 
 
-@plot("hops", on_traces=False)
+@plot("hops", on_traces=False, marks={"limit": "A dashed line is the mode's measured limit."})
 def hops(table: pd.DataFrame, result: Result) -> Figure:
-    """Top: how well a linear probe reads each hop's value before it is written. A dashed line is the mode's measured
-    limit. Bottom: the same at each hop's best layer over all problems, beside the controls at that layer."""
+    """Top: how well a linear probe reads each hop's value before it is written. Bottom: the same at each hop's best
+    layer over all problems, beside the controls at that layer."""
     groups = list(table.groupby(["mode", "place"], sort=False))
     titles = [f"{mode}, at the {place}\n{count(rows)}" for (mode, place), rows in groups]
     figure, axes = panels(titles + [""] * len(groups), height=2.2, across=len(groups))
@@ -132,7 +132,7 @@ def hops(table: pd.DataFrame, result: Result) -> Figure:
         heat(top, rows, "layer", "hop", "accuracy", key, span=(0, 1))
         limit = result.summary["limit"].get(mode)
         if limit:
-            top.axhline(limit - 1, color="white", linestyle="--", linewidth=1)  # hop 1 is drawn at 0
+            top.axhline(limit - 1, color="white", linestyle="--", linewidth=1, gid="limit")  # hop 1 is drawn at 0
 
         bottom = axes[len(groups) + column]
         best = rows.loc[rows.groupby("hop")["accuracy"].idxmax()].rename(columns={"accuracy": "probe"})
@@ -191,15 +191,17 @@ def oscillation_sentences(found: Oscillation | None) -> Iterator[str]:
     yield said
 
 
-@plot("oscillation")
+_STAR = "A star marks a layer that is above one half and beats its control under false-discovery control."
+
+
+@plot("oscillation", marks={"oscillates": _STAR})
 def oscillation(table: pd.DataFrame, result: Result) -> Figure:
-    """The share of steps with exactly one peak, after each token's mean is taken off. A star marks a layer that is
-    above one half and beats its control under false-discovery control."""
+    """The share of steps with exactly one peak, after each token's mean is taken off."""
     figure, parts = panels_by(table, "signal", height=2.3, sharey=True)
     for ax, rows in parts:
         curves(ax, rows, "layer", "once", label="the traces")
         curves(ax, rows, "layer", "control", label="digits scrambled", color=GREY, linestyle="--")
         passed = rows[rows["oscillates"]]
-        ax.plot(passed["layer"], passed["once"], "k*")
+        ax.plot(passed["layer"], passed["once"], "k*", gid="oscillates")
         ax.set(xlabel="layer", ylabel="share of steps with one peak", ylim=(0, 1))
     return legend(figure)

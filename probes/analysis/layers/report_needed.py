@@ -90,11 +90,16 @@ def screen_sentences(found: Needed, n_layers: int) -> Iterator[str]:
     )
 
 
-@plot("needed")
+_MARKS = {
+    "named": "The blocks that the answer names are shaded.",
+    "spared": "A faint bar is a block that was not then really skipped.",
+}
+
+
+@plot("needed", marks=_MARKS)
 def needed(table: pd.DataFrame, result: Result) -> Figure:
-    """Above, the share of their probability that computed and copied values lose when a block is skipped. The
-    blocks that the answer names are shaded. Below, the screen's estimate for every block, dark where the block was
-    then really skipped."""
+    """Above, the share of their probability that computed and copied values lose when a block is skipped. Below, the
+    screen's estimate for every block."""
     screen = result.tables["screen"]
     figure, (above, below) = panels([count(table), f"the screen, {count(screen)}"], height=1.8, across=1, sharex=True)
     figure.set_figwidth(1.6 * figure.get_figwidth())
@@ -106,11 +111,12 @@ def needed(table: pd.DataFrame, result: Result) -> Figure:
         above.vlines(places, table[f"{column}_low"], table[f"{column}_high"], color=style["color"], linewidth=0.8)
         above.plot(places, table[column], linestyle="", marker=style["marker"], color=style["color"], label=name)
     for layer in result.summary["answer"]["named"]:
-        above.axvspan(layer - 0.5, layer + 0.5, color="0.9", linewidth=0, zorder=0)
+        above.axvspan(layer - 0.5, layer + 0.5, color="0.9", linewidth=0, zorder=0, gid="named")
     above.axhline(0, **GUIDE)
     above.set(ylabel="share of probability lost", ylim=(-0.15, 1.05))
 
-    shades = ["0.25" if layer in set(table["layer"]) else "0.75" for layer in screen["layer"]]
-    below.bar(screen["layer"], screen["attribution"], color=shades)
+    was_skipped = screen["layer"].isin(table["layer"])
+    below.bar("layer", "attribution", data=screen[was_skipped], color="0.25", label="_skipped")
+    below.bar("layer", "attribution", data=screen[~was_skipped], color="0.75", label="_spared", gid="spared")
     below.set(xlabel="layer", ylabel="attribution (log-odds)")
     return legend(figure)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from probes.analysis.reporting import Caution, Headline, Takeaway, plot
+from probes.analysis.reporting import Caution, Evidence, Headline, Takeaway, plot
 from probes.analysis.words import in_mode, in_points, listed, named_layers
 from probes.figures.style import COLUMN, count, curves, legend, looks, panels
 from probes.records import Result
@@ -30,9 +30,13 @@ def smaller_takeaways(found: Smaller) -> Iterator[Takeaway]:
     if not found.dropping:
         yield Takeaway("What can be dropped or quantised?", "That takes traces of more problems than this run has.")
         return
-    yield Takeaway("What can be dropped?", _dropping(found.dropping))
+    size = max(1, len(found.removable))
+    yield Takeaway(
+        "What can be dropped?", _dropping(found.dropping), Evidence("removal", "rewritten", {"removed": size})
+    )
     if found.quantising:
-        yield Takeaway("What should keep its precision?", _quantising(found.quantising, found.removable))
+        said = _quantising(found.quantising, found.removable)
+        yield Takeaway("What should keep its precision?", said, Evidence("rounding", "recipe"))
 
 
 def _changes(cut: RemovedSet) -> str:

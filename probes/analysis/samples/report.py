@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probes.analysis.reporting import Headline, Takeaway, plot
+from probes.analysis.reporting import Evidence, Headline, Takeaway, plot
 from probes.analysis.words import in_mode, listed
 from probes.figures.style import COLOURS, curves, legend, panels_by
 from probes.records import Estimate, Result
@@ -19,7 +19,7 @@ def takeaways(result: Result) -> Iterator[Takeaway]:
     found = ANALYSIS.typed(result)
     yield Takeaway("How often is the answer right?", _accuracy(found.mode, found.main))
     for sentence in _more_samples(found, found.mode):
-        yield Takeaway("What do more samples buy?", sentence)
+        yield Takeaway("What do more samples buy?", sentence, Evidence(rows={"mode": found.mode}))
 
 
 def sentences(found: Samples) -> Iterator[str]:

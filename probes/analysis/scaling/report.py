@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import Headline, Takeaway, plot
-from probes.analysis.words import in_words
+from probes.analysis.words import OUTSIDE_MARKS, in_words
 from probes.figures.style import GUIDE, count, curves, legend, looks, panels
 from probes.records import Result
 from probes.stats.limit import BEYOND, FAILS, LOCATED
@@ -73,10 +73,10 @@ def _loops_apart(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(mode=table["mode"].mask(table["looped"], table["mode"] + ", one block looped"))
 
 
-@plot("scaling")
+@plot("scaling", marks=OUTSIDE_MARKS)
 def scaling(table: pd.DataFrame, result: Result) -> Figure:
     """The limit of small trained models against their number of layers. Each mark is one seed with its interval,
-    and lines join the medians. A triangle is a limit beyond the tested depths, or before them."""
+    and lines join the medians."""
     figure, (ax,) = panels([count(table, "problems a model")])
     depths = result.summary["depths"]
     outside = table["status"].map({BEYOND: depths[-1] + _OUTSIDE, FAILS: depths[0] - _OUTSIDE})
@@ -90,7 +90,7 @@ def scaling(table: pd.DataFrame, result: Result) -> Figure:
         for model, seed_place in zip(models.itertuples(), seed_places, strict=True):
             # Modes and seeds stand a little apart, so that none hides another.
             x = model.layers + 0.14 * (place - 1) + 0.04 * (seed_place - 1)
-            ax.plot(x, model.shown, markers[model.status], color=look["color"])
+            ax.plot(x, model.shown, markers[model.status], color=look["color"], gid=model.status)
             ax.vlines(x, model.limit_low, model.limit_high, color=look["color"], linewidth=0.8)
     ax.axhline(depths[-1], **GUIDE, label="deepest tested")
     ax.set(

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probes.analysis.reporting import Headline, Takeaway, plot
-from probes.analysis.words import in_mode, in_words
+from probes.analysis.words import OUTSIDE_MARKS, in_mode, in_words
 from probes.figures.style import count, curves, heat, legend, looks, panels
 from probes.records import Estimate, Result
 from probes.stats.limit import BEYOND, FAILS, LOCATED
@@ -93,10 +93,9 @@ def _layers(table: pd.DataFrame) -> Iterator[str]:
     yield f"The matrices that moved most are those of {', '.join(listed)}."
 
 
-@plot("training", on_traces=False)
+@plot("training", on_traces=False, marks=OUTSIDE_MARKS)
 def training(table: pd.DataFrame, result: Result) -> Figure:
-    """Each measure against the training step, on the same held-out problems. A triangle is a limit beyond the tested
-    depths, or under them."""
+    """Each measure against the training step, on the same held-out problems."""
     shown = [measure for measure in _UNITS if (table["measure"] == measure).any()]
     if AT_TRAINED in shown:
         shown.remove(ACCURACY)
@@ -129,7 +128,7 @@ def _draw_limits(ax: Axes, rows: pd.DataFrame, depths: list[int]) -> None:
         ax.plot(of_mode["step"], heights, color=look["color"])
         for status, marker in ((LOCATED, look["marker"]), (BEYOND, "^"), (FAILS, "v")):
             chosen = of_mode["status"] == status
-            ax.plot(of_mode.loc[chosen, "step"], heights[chosen], marker, color=look["color"])
+            ax.plot(of_mode.loc[chosen, "step"], heights[chosen], marker, color=look["color"], gid=status)
         located = of_mode[of_mode["status"] == LOCATED]
         ax.vlines(
             located["step"], located["value_low"].fillna(bottom), located["value_high"].fillna(top), look["color"]

@@ -1,174 +1,207 @@
-// One trace in the viewer. Its text is only ever set through textContent, so that it stays text.
-
-function add(parent, tag, className = "", textContent = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent }));
-}
+// One open trace. Positions count from the output's first token, so those of the prompt are negative.
 
 class TraceView {
   static DARKEST_NATS = 3;
-  static LONGEST_UNFOLDED = 600; // tokens
-  static LONGEST_STRETCH = 25; // steps
+  static BOLD_NATS = 1.5;
 
-  constructor(article, about, detail) {
-    this.detail = detail;
-    this.spans = new Map(); // by position, from 0 at the output's first token; the prompt's are negative
-    this.marked = [];
-    this.query = null;
-
+  // `onChoose` is told of each token or head that the reader picks.
+  constructor(article, trace, detail, alternativesFrom, onChoose) {
+    Object.assign(this, { trace, detail, alternativesFrom, onChoose, spans: new Map(), marked: [], position: null });
+    this.pieces = TraceView.cut(detail.text ?? trace.output, detail.lengths);
     let start = 0;
     for (const step of detail.steps) {
       step.start = start;
       start += step.size;
     }
 
-    const answers = `answer ${about.answer ?? "none"}, gold ${about.gold || "unknown"}`;
-    const verdict = about.looped ? `${about.verdict} in a loop` : about.verdict;
-    add(article, "b", "", `${about.id} · ${about.mode} · ${verdict} · ${answers}`);
-    const tools = add(article, "div", "tools");
-    this.drawQuestion(add(article, "pre", "question"));
-    this.body = add(article, "div");
-    this.drawStretches();
-    this.drawTools(tools);
+    this.drawHeading(article);
+    this.tools = add(article, "div", "tools");
+    this.drawPrompt(article);
+    this.timeline = new Timeline(article, detail, (position) => this.choose(position));
+    this.drawTools(add(article, "div", "tools"));
+    this.drawSteps(article);
+    this.inspector = add(article, "p", "inspector");
+    this.inspector.ariaLive = "polite";
   }
 
-  drawQuestion(parent) {
-    const { prompt, question } = this.detail;
-    if (!prompt) parent.textContent = question;
-    prompt?.forEach((text, index) => this.spans.set(index - prompt.length, add(parent, "span", "", text)));
+  // Python counts characters where a JavaScript string counts halves of some.
+  static cut(text, lengths) {
+    const characters = Array.from(text);
+    let end = 0;
+    return lengths.map((length) => characters.slice(end, (end += length)).join(""));
   }
 
-  // A stretch is a run of steps with one role. In a long trace each is folded, and drawn when it is first opened.
-  drawStretches() {
-    this.stretches = [];
-    for (const step of this.detail.steps) {
-      const last = this.stretches.at(-1);
-      const goesOn = last && last.role === step.role && last.part === step.part;
-      if (goesOn && last.steps.length < TraceView.LONGEST_STRETCH) last.steps.push(step);
-      else this.stretches.push({ role: step.role, part: step.part, steps: [step] });
+  drawHeading(article) {
+    const { id, mode, condition, answer, gold } = this.trace;
+    add(article, "h3", "", [id, mode, condition, describeVerdict(this.trace)].filter(Boolean).join(" · "));
+    add(article, "p", "note", `Its answer is ${answer ?? "missing"}. ${gold ? `The right one is ${gold}.` : ""}`);
+  }
+
+  drawPrompt(article) {
+    const { prompt, question, output } = this.trace;
+    const asked = add(article, "pre", "text question shaded", this.detail.asked ? "" : question);
+    asked.tabIndex = 0;
+    this.detail.asked?.forEach((text, index, all) => this.spans.set(index - all.length, add(asked, "span", "", text)));
+    if (prompt === null) {
+      add(article, "p", "note", "This run does not hold the text of this prompt.");
+    } else {
+      const folded = add(article, "details");
+      add(folded, "summary", "note", "The exact prompt");
+      add(folded, "pre", "text prompt", prompt).tabIndex = 0;
+      addCopyButton(this.tools, "Copy the prompt", prompt);
     }
-    this.isLong = this.detail.tokens.length > TraceView.LONGEST_UNFOLDED;
-    if (this.detail.settledSteps === 0) this.settled = add(this.body, "div", "settles", "A forced answer is the final one from the start.");
-
-    let part = "reply"; // a trace with no thought needs no headings
-    for (const stretch of this.stretches) {
-      if (stretch.part && stretch.part !== part) add(this.body, "div", "part", stretch.part);
-      part = stretch.part;
-      stretch.element = add(this.body, this.isLong ? "details" : "div", "stretch");
-      if (!this.isLong) {
-        this.unfold(stretch);
-        continue;
-      }
-      add(stretch.element, "summary", "", this.describe(stretch));
-      stretch.element.ontoggle = () => stretch.element.open && this.unfold(stretch);
-    }
-  }
-
-  describe({ role, steps }) {
-    const [first, last] = [steps[0], steps.at(-1)];
-    const numbers = first === last ? `step ${first.number}` : `steps ${first.number}–${last.number}`;
-    const flag = steps.some((step) => step.wrong) ? "✗ " : "";
-    const opening = this.detail.tokens.slice(first.start, Math.min(first.start + 40, last.start + last.size)).join("");
-    return `${flag}${[numbers, role].filter(Boolean).join(" · ")} · ${opening.replace(/\s+/g, " ")}`;
-  }
-
-  unfold(stretch) {
-    stretch.element.open = true;
-    if (stretch.isDrawn) return;
-    stretch.isDrawn = true;
-    for (const step of stretch.steps) this.drawStep(stretch.element, step);
-  }
-
-  drawStep(parent, step) {
-    const { tokens, entropy, settledSteps } = this.detail;
-    step.element = add(parent, "div", "step");
-    add(step.element, "div", "p", step.p?.toFixed(2) ?? "").style.setProperty("--p", `${100 * (step.p ?? 0)}%`);
-    add(step.element, "div", "flag", step.wrong ? "✗" : "");
-    add(step.element, "div", "role", step.role ?? "");
-    const text = add(step.element, "pre");
-    for (let position = step.start; position < step.start + step.size; position++) {
-      const span = add(text, "span", "", tokens[position]);
-      span.style.backgroundColor = `rgb(230 159 0 / ${Math.min(1, (entropy?.[position] ?? 0) / TraceView.DARKEST_NATS)})`;
-      span.tip = () => this.tip(position);
-      span.choose = () => this.attendFrom(position);
-      this.spans.set(position, span);
-    }
-    if (step.number === settledSteps) this.settled = add(parent, "div", "settles", "From here on, a forced answer is the final one.");
-  }
-
-  tip(position) {
-    const { entropy, alternatives, thousandths } = this.detail;
-    if (!entropy) return "";
-    const level = entropy[position] === null ? "written by the mode" : `${entropy[position]} nats`;
-    const others = alternatives[position].map((text, i) => `${(thousandths[position][i] / 1000).toFixed(3)}  ${JSON.stringify(text)}`);
-    return [level, ...others].join("\n");
+    addCopyButton(this.tools, "Copy the output", output);
   }
 
   drawTools(tools) {
-    const { steps, settledSteps, heads } = this.detail;
+    const { steps, settled, heads } = this.detail;
     const firstWrong = steps.find((step) => step.wrong);
-    if (firstWrong) add(tools, "button", "", "First wrong step").onclick = () => this.goTo(this.reveal(firstWrong.start).element);
-    if (settledSteps != null) {
-      add(tools, "button", "", "Where the answer settled").onclick = () => {
-        const step = steps.find((step) => step.number === settledSteps);
-        if (step) this.reveal(step.start);
-        if (this.settled) this.goTo(this.settled);
-      };
-    }
-    if (this.isLong) this.drawFolding(tools);
+    if (firstWrong) add(tools, "button", "", "First wrong step").onclick = () => this.choose(firstWrong.start);
+    if (settled != null) add(tools, "button", "", "Where the answer settled").onclick = () => this.choose(Math.max(0, settled - 1));
     if (!heads) return;
     this.head = add(add(tools, "label", "", "head "), "select", "head");
     for (const [name] of heads) this.head.add(new Option(name));
-    this.head.onchange = () => this.query !== null && this.attendFrom(this.query);
-    this.keys = add(tools, "span", "keys", "Click a token.");
+    this.head.onchange = () => this.choose(this.position ?? 0);
   }
 
-  drawFolding(tools) {
-    const select = add(add(tools, "label", "", "unfold "), "select", "unfold");
-    const roles = new Set(this.stretches.map((stretch) => stretch.role).filter(Boolean));
-    for (const choice of ["nothing", "all", ...roles]) select.add(new Option(choice));
-    select.onchange = () => {
-      for (const stretch of this.stretches) {
-        if (select.value === "all" || select.value === stretch.role) this.unfold(stretch);
-        else stretch.element.open = false;
-      }
+  drawSteps(article) {
+    const { steps, settled, forced = [] } = this.detail;
+    this.text = add(article, "div", "steps shaded");
+    Object.assign(this.text, { tabIndex: 0, role: "group", ariaLabel: "The output. The arrow keys move by token and by step." });
+    this.hasForced = forced.length > 0 || steps.some((step) => step.gold !== undefined);
+    this.hasRoles = steps.length > 1 && steps.some((step) => step.role);
+
+    const first = forced.find(({ tokens }) => tokens === 0);
+    if (first) add(this.text, "div", "part", `Before any step ${describeForced(first)}`);
+    if (settled === 0) add(this.text, "div", "settles", "A forced answer is the final one from the start.");
+    let part = "reply"; // a trace with no thought needs no headings
+    for (const step of steps) {
+      if (step.part && step.part !== part) add(this.text, "div", "part", step.part);
+      part = step.part;
+      const endsHere = (tokens) => step.start < tokens && tokens <= step.start + step.size;
+      this.drawStep(step, forced.filter(({ tokens }) => endsHere(tokens)));
+      if (endsHere(settled)) add(this.text, "div", "settles", "From here on, a forced answer is the final one.");
+    }
+
+    this.text.onclick = ({ target }) => target.position !== undefined && this.choose(target.position);
+    this.text.onmouseover = ({ target }) => this.inspect(target.position ?? this.position);
+    this.text.onmouseleave = () => this.inspect(this.position);
+    this.text.onkeydown = (event) => this.move(event);
+  }
+
+  drawStep(step, forced) {
+    const row = add(this.text, "div", "step");
+    if (this.hasRoles) add(row, "div", "role", step.role ?? "");
+    add(row, "div", "flag", step.wrong ? "✗" : "");
+    const text = add(row, "pre");
+    for (let position = step.start; position < step.start + step.size; position++) {
+      const nats = this.entropyAt(position) ?? 0;
+      const span = add(text, "span", nats >= TraceView.BOLD_NATS ? "heavy" : "", this.pieces[position]);
+      if (nats > 0) span.style.setProperty("--weight", Math.min(1, nats / TraceView.DARKEST_NATS));
+      span.position = position;
+      this.spans.set(position, span);
+    }
+    const gold = step.gold === undefined ? [] : [`right: ${step.gold.toFixed(2)}`];
+    if (this.hasForced) add(row, "div", "forced", [...forced.map(describeForced), ...gold].join("\n"));
+  }
+
+  entropyAt(position) {
+    const hundredths = this.detail.hundredths?.[position];
+    return hundredths >= 0 ? hundredths / 100 : undefined;
+  }
+
+  move(event) {
+    const { steps } = this.detail;
+    const from = this.position ?? -1;
+    const targets = {
+      ArrowRight: from + 1,
+      ArrowLeft: from - 1,
+      ArrowDown: steps.find((step) => step.start > from)?.start ?? from,
+      ArrowUp: steps.findLast((step) => step.start < from)?.start ?? 0,
+      Home: 0,
+      End: this.pieces.length - 1,
     };
+    if (!(event.key in targets) || event.altKey || event.ctrlKey || event.metaKey || !this.pieces.length) return;
+    event.preventDefault();
+    this.choose(Math.max(0, Math.min(this.pieces.length - 1, targets[event.key])));
   }
 
-  // Unfolds the step that has this position, and gives it. A position in the prompt has none.
-  reveal(position) {
-    const holds = (step) => step.start <= position && position < step.start + step.size;
-    const stretch = this.stretches.find(({ steps }) => steps.some(holds));
-    if (stretch) this.unfold(stretch);
-    return stretch?.steps.find(holds);
+  choose(position) {
+    this.onChoose(position, this.head?.value);
   }
 
-  goTo(element) {
-    element.scrollIntoView({ block: "center" });
-    element.animate({ outline: ["3px solid #0072b2", "3px solid transparent"] }, 1500);
-  }
+  // Makes the view show what the address says. With no token, it goes to the first place where `searched` stands.
+  show(position, head, searched) {
+    for (const span of this.marked) span.classList.remove("query", "key", "found");
+    if (this.head) this.head.selectedIndex = Math.max(0, this.detail.heads.findIndex(([name]) => name === head));
+    this.position = position !== null && position >= 0 && position < this.pieces.length ? position : null;
+    this.marked = this.find(searched);
+    for (const span of this.marked) span.classList.add("found");
+    const shown = this.position === null ? this.marked[0] : this.spans.get(this.position);
 
-  attendFrom(query) {
-    if (!this.head) return;
-    for (const span of this.marked) span.classList.remove("query", "key");
-    this.query = query;
-    this.marked = [this.spans.get(query)];
-    this.spans.get(query).classList.add("query");
-    this.keys.replaceChildren("attends to ");
-
-    // Unfolding a step above would push the chosen token down the page.
-    const top = this.spans.get(query).getBoundingClientRect().top;
-    const [, byQuery] = this.detail.heads[this.head.selectedIndex];
-    let listed = 0;
-    for (const [key, weight] of byQuery[query]) {
-      this.reveal(key);
+    if (this.position !== null) {
+      shown.classList.add("query");
+      this.marked.push(shown);
+    }
+    for (const [key, weight] of this.attentionFrom(this.position)) {
       const span = this.spans.get(key);
       span.classList.add("key");
-      span.style.setProperty("--weight", weight);
+      span.style.setProperty("--attention", weight);
       this.marked.push(span);
-      add(this.keys, "button", "", `${JSON.stringify(span.textContent)} ${weight.toFixed(2)}`).onclick = () => this.goTo(span);
-      listed += weight;
     }
-    this.keys.append(` and ${Math.max(0, 1 - listed).toFixed(2)} to the rest, examples and template included`);
-    scrollBy(0, this.spans.get(query).getBoundingClientRect().top - top);
+    if (shown) this.scrollTo(shown);
+    this.timeline.showPosition(this.position);
+    this.inspect(this.position);
   }
+
+  find(searched) {
+    const first = searched ? this.pieces.join("").toLowerCase().indexOf(searched.toLowerCase()) : -1;
+    const found = [];
+    let end = 0;
+    for (const [position, piece] of first < 0 ? [] : this.pieces.entries()) {
+      if (end < first + searched.length && end + piece.length > first) found.push(this.spans.get(position));
+      end += piece.length;
+    }
+    return found;
+  }
+
+  // Only the box of steps scrolls, so that the timeline stays in view.
+  scrollTo(span) {
+    const below = span.offsetTop - this.text.scrollTop;
+    if (below < 0 || below > this.text.clientHeight - 40) this.text.scrollTop = span.offsetTop - this.text.clientHeight / 3;
+  }
+
+  attentionFrom(position) {
+    return this.head && position !== null ? (this.detail.heads[this.head.selectedIndex][1][position] ?? []) : [];
+  }
+
+  inspect(position) {
+    if (position === null) {
+      this.inspector.textContent = "Click a token, or tab to the text and use the arrow keys.";
+      return;
+    }
+    const lines = [`Token ${position}, ${JSON.stringify(this.pieces[position])}: ${this.describeEntropy(position)}`];
+    const [texts, thousandths] = this.detail.others?.[position] ?? [[], []];
+    const likeliest = texts.map((text, rank) => `${JSON.stringify(text)} ${(thousandths[rank] / 1000).toFixed(3)}`);
+    if (likeliest.length) lines.push(`Likeliest: ${likeliest.join(", ")}`);
+    else if (this.entropyAt(position) !== undefined) lines.push(`Alternatives are kept from ${this.alternativesFrom} nats up.`);
+
+    const keys = this.attentionFrom(position);
+    const listed = keys.map(([key, weight]) => `${JSON.stringify(this.spans.get(key).textContent)} ${weight.toFixed(2)}`);
+    const rest = Math.max(0, 1 - keys.reduce((sum, [, weight]) => sum + weight, 0));
+    if (this.head) lines.push(`${this.head.value} attends to: ${[...listed, `the rest ${rest.toFixed(2)}`].join(", ")}`);
+    this.inspector.textContent = lines.join("\n");
+  }
+
+  describeEntropy(position) {
+    if (this.detail.lacksRoom) return "this page had no room for its entropy, which tokens.parquet has";
+    if (!this.detail.hundredths) return "its entropy was not measured";
+    const nats = this.entropyAt(position);
+    return nats === undefined ? "written by the mode" : `${nats.toFixed(2)} nats`;
+  }
+}
+
+function describeVerdict({ verdict, looped }) {
+  const sign = { right: "✓ ", wrong: "✗ ", "cut off": "… " }[verdict] ?? "";
+  return sign + verdict + (looped ? " in a loop" : "");
 }
