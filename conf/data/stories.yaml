@@ -8,6 +8,7 @@ en:
     - "{name} has {value} {things}."
     - "{name} starts the day with {value} {things}."
     - "There are {value} {things} in {name}'s bag."
+  now: "Now {name} has {value} {things}."
   relate:
     "+": ["{name} has {operand} more {things} than {parent}.", "{name} owns {operand} {things} more than {parent} does."]
     "-": ["{name} has {operand} fewer {things} than {parent}.", "{name} is {operand} {things} short of what {parent} has."]
@@ -39,6 +40,7 @@ zh:
   names: [小明, 小红, 小刚, 小丽, 小华, 小军, 小芳, 小杰, 小雨, 小龙, 小梅, 小强]
   things: [苹果, 橘子, 气球, 鸡蛋, 贝壳, 弹珠, 包子, 桃子]
   start: ["{name}有{value}个{things}。", "{name}的篮子里装着{value}个{things}。"]
+  now: "现在{name}有{value}个{things}。"
   relate:
     "+": ["{name}比{parent}多{operand}个{things}。", "{name}的{things}比{parent}的多{operand}个。"]
     "-": ["{name}比{parent}少{operand}个{things}。", "{name}的{things}比{parent}的少{operand}个。"]

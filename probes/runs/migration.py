@@ -134,8 +134,9 @@ def upgraded_readings(analysis: str, readings: Readings) -> Readings:
         readings.facts.setdefault("chains", None)  # the heads were tested on the model's own traces
     if analysis == "layers" and "edits" in readings.tables and "token_kl" not in readings.tables["edits"]:
         readings.tables["edits"]["token_kl"] = float("nan")
-    if analysis == "layers" and "probes" in readings.tables:
-        readings.tables["probes"] = readings.tables["probes"].rename(columns={"written": "control"})
+    if analysis == "layers" and "written" in readings.rows("probes"):
+        # Folded by problem, these could learn a sum by heart. They are kept, and nothing is concluded from them.
+        readings.tables["probes_by_problem"] = readings.tables.pop("probes")
     return readings
 
 

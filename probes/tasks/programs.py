@@ -92,7 +92,10 @@ class Program(Generated):
         solved = [Line(chain, next(hops[chain])) for chain in turns]
         shown = rng.sample(solved, len(solved)) if self.order == "shuffled" else solved
         program = _Listing(chains, shown, solved, parents={line: line.before for line in shown if line.hop})
-        problem = replace(self._with_twin(program, Line(0, depth)), recipe=self._recipe(program, depth))
+        recipe = self._recipe(program, depth)
+        from_other_start = replace(recipe, start=chains[0][0].values[1])
+        twin = replace(self._write(program, Line(0, depth), side=1), recipe=from_other_start)
+        problem = replace(self._write(program, Line(0, depth), side=0), twin=twin, recipe=recipe)
         if self.length:
             return replace(problem, family=digest(chains, shown))
         shallower = Shallower(partial(self._shallow, program), partial(self._last_step, program), depth, rng.random())

@@ -107,7 +107,8 @@ class Word(Calculating, Generated):
                 kind = phrases["change" if name == parent else "relate"]
             if hop and hop == stated_hop:
                 rng.choice(kind[link.operator])  # so that the later sentences keep their words
-                told = question.add(phrases["start"][0] + phrases["space"], things=things, name=name, value=values[hop])
+                phrase = phrases["now"] if name == parent else phrases["start"][0]
+                told = question.add(phrase + phrases["space"], things=things, name=name, value=values[hop])
                 first = Operand(str(values[hop]), told["value"])
                 steps = []
                 solution = Page()

@@ -12,7 +12,7 @@ import two_hops
 
 import probes
 from probes.analysis.hops import ANALYSIS, measure_rescue
-from probes.analysis.hops.conclude_cause import Rescue, Sighting, cause_of, rescues_of, sighting_of
+from probes.analysis.hops.conclude_cause import Rescue, Sighting, cause_of, rescues_of, sighting_of, untested_depths
 from probes.analysis.hops.conclude_errors import kinds_of
 from probes.analysis.hops.deadline import Deadline, deadline_of
 from probes.analysis.hops.measure_probes import ProbeSite, probe_hops
@@ -277,3 +277,58 @@ def seen(layer=None, is_absent=False):
 def test_the_rule(shares, failing, working, cause):
     rescues = {name: rescue(share) for name, share in ({TEXT: 0.8, PATCH: 0.7} | shares).items()}
     assert cause_of(rescues, Deadline(first=12, last=14), failing, working) == cause
+
+
+def test_a_missing_middle_value_names_no_cause_across_an_untested_depth():
+    rescues = {TEXT: rescue(0.8), PATCH: rescue(0.7)}
+    evidence = (rescues, Deadline(first=12, last=14), seen(is_absent=True), seen(9))
+    assert cause_of(*evidence, untested_depths(2, 3)) == "never computes the middle"
+    assert cause_of(*evidence, untested_depths(2, 4)) == "can't tell"
+
+
+def test_a_faint_value_is_not_called_absent_once_its_best_place_is_set_aside():
+    problems = pd.DataFrame({"id": range(200), "family": range(200), "held_out": np.arange(200) >= 100})
+    problems = problems.assign(label=np.arange(200) % 10, layer=0)
+    is_right = problems["id"] % 100 < np.where(problems["held_out"], 30, 40)
+    rows = pd.concat([problems.assign(place="faint", right=is_right), problems.assign(place="none", right=False)])
+    found = sighting_of(rows)
+    assert (found.is_found, found.is_absent) == (False, False)
+
+
+def test_a_longer_number_that_begins_as_the_gold_does_is_wrong():
+    model = tiny.model("llama")
+    four, five, newline = (model.vocabulary.encode(text)[-1] for text in "45\n")
+    assert measure_rescue._outcome(model, [four, newline], [four]) == (True, "4")
+    assert measure_rescue._outcome(model, [four, five], [four]) == (False, "45")
+    assert measure_rescue._outcome(model, [five, newline], [four]) == (False, "5")
+
+
+def cases_of(task, **settings):
+    asker = Asker(
+        tiny.model("llama"), probes.make_problems(task, depths=[2], n=24, **settings), probes.Asking(examples=0)
+    )
+    return [case for problem in asker.problems if (case := stated_middle(asker, "direct", problem))]
+
+
+@pytest.mark.parametrize("task", ["binding", "permutation", "states", "word"])
+def test_the_patched_tokens_are_the_same_in_the_donor_and_the_sham_has_another_answer(task):
+    cases = cases_of(task)
+    assert len(cases) >= 8
+    for case in cases:
+        assert case.stated.gold == case.own.gold != case.sham.gold
+        assert case.stated.ids[: case.value.stop] == case.donor.ids[: case.value.stop]
+
+
+def test_shuffled_programs_are_rescued_only_where_their_lines_are_in_order():
+    cases = cases_of("permutation", order="shuffled")
+    assert cases
+    assert all(case.own.problem.question.endswith("[b]\nprint(c)") for case in cases)
+    assert all("[a]\nc = " in case.own.problem.question for case in cases)
+
+
+def test_the_last_line_of_another_chain_is_not_taken_for_the_last_step():
+    for problem in probes.make_problems(depths=[2], n=20, distractors=1):
+        *_, last_line, asking = problem.question.split("\n")
+        is_asked = asking == f"print({last_line[0]})"
+        kinds = kinds_of(problem, problem.shortcuts["last line"])
+        assert ("the last step, taken on the start" in kinds) == is_asked

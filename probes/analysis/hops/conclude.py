@@ -20,6 +20,7 @@ from .conclude_cause import (
     rescue_table,
     rescues_of,
     sighting_of,
+    untested_depths,
 )
 from .conclude_errors import error_table
 from .conclude_maps import HopLayers, hops_of, hops_table, later_by, recovered_shares
@@ -101,8 +102,9 @@ def conclude(readings: Readings) -> Hops:
     deadline = deadline_of(tried, n_layers)
     rescues = rescues_of(tried, deadline, _guess(failures))
     answers = readings.rows("answers")
+    cause = cause_of(rescues, deadline, when_failing, when_working, untested_depths(working, failing))
     return Hops(
-        cause=cause_of(rescues, deadline, when_failing, when_working) if failing else HOLDS,
+        cause=cause if failing else HOLDS,
         working=working,
         failing=failing,
         accuracy={str(depth): proportion(rows["right"], rows["family"]) for depth, rows in answers.groupby("depth")},

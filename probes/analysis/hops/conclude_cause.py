@@ -1,6 +1,7 @@
 """The rule that names why one pass gives out, from what rescues its failures and where its middle value is found."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from .terms import (
     ANSWERING,
     BACK_PATCH,
     CANT_TELL,
+    LAST_STATEMENT,
     LAST_STEP,
     MIDDLE_STEP,
     NO_MIDDLE,
@@ -116,7 +118,8 @@ def sighting_of(rows: pd.DataFrame) -> Sighting | None:
     accuracy = proportion(cell["right"], cell["family"])
     is_found = len(over_bar) > 0 and accuracy.value >= bar and accuracy.low > chance
     if over_bar.size and not is_found:  # a fluke must not hide a value that comes later
-        return sighting_of(rows[(rows["layer"] != layer) | (rows["place"] != place)])
+        later = sighting_of(rows[(rows["layer"] != layer) | (rows["place"] != place)])
+        return later and replace(later, is_absent=later.is_absent and accuracy.high < bar)
     is_absent = not is_found and accuracy.high < bar
     return Sighting(
         is_found=is_found, is_absent=is_absent, layer=int(layer), place=place, accuracy=accuracy, chance=chance
@@ -127,7 +130,7 @@ def middle_rows(probed: pd.DataFrame, depth: int | None) -> pd.DataFrame:
     """The probes of the middle value from the end of its step on. Before that, a fact's own words may give it."""
     if probed.empty or not depth:
         return pd.DataFrame()
-    is_later = probed["place"].str.startswith(MIDDLE_STEP) | (probed["place"] == ANSWERING)
+    is_later = probed["place"].str.startswith((MIDDLE_STEP, LAST_STATEMENT)) | (probed["place"] == ANSWERING)
     return probed[(probed["depth"] == depth) & (probed["hop"] == depth - 1) & is_later]
 
 
@@ -147,9 +150,14 @@ def naming_rescue(rescues: dict[str, Rescue]) -> str | None:
 
 
 def cause_of(
-    rescues: dict[str, Rescue], deadline: Deadline | None, failing: Sighting | None, working: Sighting | None
+    rescues: dict[str, Rescue],
+    deadline: Deadline | None,
+    failing: Sighting | None,
+    working: Sighting | None,
+    untested: Sequence[int] = (),
 ) -> str:
-    """`failing` and `working` are the searches for the middle value at those two depths."""
+    """`failing` and `working` are the searches for the middle value at those two depths. If depths between them are
+    `untested`, the model may have run out of layers at one of those, and for that reason lack the middle value."""
     if TEXT not in rescues:
         return CANT_TELL
     text = rescues[TEXT]
@@ -164,4 +172,9 @@ def cause_of(
         return OUT_OF_LAYERS if failing.layer > deadline.last else CANT_TELL
     # A search that misses the middle value where the model succeeds says nothing by missing it here.
     finds_it_elsewhere = working is None or working.is_found
-    return NO_MIDDLE if failing.is_absent and finds_it_elsewhere else CANT_TELL
+    return NO_MIDDLE if failing.is_absent and finds_it_elsewhere and not untested else CANT_TELL
+
+
+def untested_depths(working: int | None, failing: int | None) -> range:
+    """Those between the two that have a middle value."""
+    return range((working or 1) + 1, failing or 0)

@@ -20,10 +20,16 @@ def kinds_of(problem: Problem, answer: str | None) -> set[str]:
     chain = [problem.steps[index] for index in problem.chain()]
     values_of: dict[str, Sequence[str | None]] = {
         EARLIER_VALUE: [chain[0].operands[0].value, *(step.result for step in chain[:-1])],
-        STEP_ON_START: [problem.shortcuts.get("last line")],
+        STEP_ON_START: [problem.shortcuts.get("last line")] if _ends_in_its_last_step(problem) else [],
         OTHER_VALUE: problem.distractors,
     }
     return {kind for kind, values in values_of.items() if answer in values} or {NONE_OF_THESE}
+
+
+def _ends_in_its_last_step(problem: Problem) -> bool:
+    """Whether the last line before the one that asks is the chain's last step. Else its shortcut is of another."""
+    statement = problem.steps[-1].statement
+    return not statement or problem.question[statement[1] - 1 :].count("\n") <= 1
 
 
 def error_table(traces: Sequence[Trace]) -> pd.DataFrame:
@@ -32,6 +38,8 @@ def error_table(traces: Sequence[Trace]) -> pd.DataFrame:
     for depth in sorted({trace.depth for trace in traces if trace.depth and not trace.correct}):
         wrong = [trace for trace in traces if trace.depth == depth and not trace.correct]
         for kind in (EARLIER_VALUE, STEP_ON_START, OTHER_VALUE, NONE_OF_THESE, NO_ANSWER):
+            if kind == STEP_ON_START and not all(_ends_in_its_last_step(trace.problem) for trace in wrong):
+                continue
             share = proportion([kind in kinds_of(trace.problem, trace.answer) for trace in wrong], owners(wrong))
             chance = np.mean([_by_chance(trace.problem, kind) for trace in wrong])
             rows.append({"depth": depth, "kind": kind, "n": share.n, **cells(share=share), "chance": chance})

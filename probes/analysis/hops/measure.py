@@ -21,7 +21,7 @@ from .measure_patching import count_hops, map_hops, map_middle
 from .measure_probes import AT_THE_ANSWER, ProbeSite, probe_hops
 from .measure_rescue import Outcome, rescue, unedited
 from .stated import StatedMiddle, stated_middle
-from .terms import ANSWERING, MIDDLE_STEP
+from .terms import ANSWERING, LAST_STATEMENT, MIDDLE_STEP
 
 _CHOOSING_SHARE = 0.4
 """Failures that layers are chosen on, for each one that they are scored on."""
@@ -29,10 +29,12 @@ _DRAWN_A_FAILURE = 10
 _PROBED_A_FAILURE = 2.5
 _AT_ONCE = 48
 _MOST_TOKENS_PROBED = 24
+_ANSWERING_UNEDITED = "Finding solved and failed problems"
 
 
 def measure(asker: Asker, modes: Sequence[str] | None, options: HopsOptions) -> Readings:
-    """Where one pass holds, only solved problems are patched and probed. Where it fails, all are."""
+    """Where one pass holds, only solved problems are patched and probed. Where it fails, all are patched, and only
+    the failures are probed."""
     one_pass, with_steps = _modes(asker, modes)
     twinned = [(problem, twin) for problem in asker.problems if (twin := problem.twin_at(1))]
     check_twins_line_up(asker, one_pass, twinned)
@@ -59,8 +61,9 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: HopsOptions) -> 
     n_probed = round(_PROBED_A_FAILURE * options.rescue_n)
     deeper = _problems_at(asker, failing, options) if failing else []
     shallower = _problems_at(asker, working, options) if working else _one_step_twins(deeper[:n_probed])
-    solved = _solved(asker, one_pass, shallower[:n_probed])
-    tables["probes"] += [_probe(asker, one_pass, solved if working else []), _probe(asker, one_pass, deeper[:n_probed])]
+    solved = _answered(asker, one_pass, shallower[:n_probed], right=True, most=n_probed)
+    failed = _answered(asker, one_pass, deeper, right=False, most=n_probed)
+    tables["probes"] += [_probe(asker, one_pass, solved if working else []), _probe(asker, one_pass, failed)]
     tables["control"] = [probe_hops(asker, one_pass, solved, [AT_THE_ANSWER], "resid_pre", list(range(n_layers)))]
 
     failures = _failures(asker, one_pass, deeper, options.rescue_n)
@@ -123,9 +126,14 @@ def _one_step_twins(problems: list[Problem]) -> list[Problem]:
     return [twin for twin in twins if twin]
 
 
-def _solved(asker: Asker, mode: str, problems: list[Problem]) -> list[Problem]:
-    answered = unedited(asker, "Finding solved problems", [asker.reference(mode, problem) for problem in problems])
-    return [problem for problem, outcome in zip(problems, answered, strict=True) if outcome.right]
+def _answered(asker: Asker, mode: str, problems: list[Problem], *, right: bool, most: int) -> list[Problem]:
+    """The first problems that the model gets right, or else wrong."""
+    found: list[Problem] = []
+    waiting = iter(problems)
+    while len(found) < most and (batch := list(islice(waiting, _AT_ONCE))):
+        answered = unedited(asker, _ANSWERING_UNEDITED, [asker.reference(mode, problem) for problem in batch])
+        found += [problem for problem, outcome in zip(batch, answered, strict=True) if outcome.right == right]
+    return found[:most]
 
 
 def _cases(asker: Asker, mode: str, problems: list[Problem]) -> Iterator[StatedMiddle]:
@@ -139,7 +147,7 @@ def _failures(asker: Asker, mode: str, problems: list[Problem], n: int) -> list[
         cases = _cases(asker, mode, [problem for problem in problems if is_held_out(problem) == held_out])
         found: list[tuple[StatedMiddle, Outcome]] = []
         while len(found) < wanted and (batch := list(islice(cases, min(_AT_ONCE, wanted)))):
-            answered = unedited(asker, "Finding failures", [case.own for case in batch])
+            answered = unedited(asker, _ANSWERING_UNEDITED, [case.own for case in batch])
             found += [(case, outcome) for case, outcome in zip(batch, answered, strict=True) if not outcome.right]
         failures += found[:wanted]
     return failures
@@ -164,7 +172,8 @@ def _probe(asker: Asker, mode: str, problems: list[Problem]) -> pd.DataFrame:
     hops = range(1, count_hops(problems) + 1)
     places = {f"statement {hop}": f"end of statement {hop}" for hop in hops} | {ANSWERING: ANSWERING}
     sites = [ProbeSite(hop, place, places[place]) for hop, place in product(hops, places)]
-    steps = {case.own.id: case.step for case in _cases(asker, mode, problems)}
+    cases = list(_cases(asker, mode, problems))
+    steps = {case.own.id: case.step for case in cases}
 
     def after_step(offset: int, trace: Trace) -> list[int]:
         """The step's last token but one is its own last, and the last one ends it."""
@@ -173,7 +182,15 @@ def _probe(asker: Asker, mode: str, problems: list[Problem]) -> pd.DataFrame:
         position = max(steps[trace.id].start, steps[trace.id].stop - 2) + offset
         return [position] if position < located(model, trace, ANSWERING)[0] else []
 
+    def in_last_statement(offset: int, trace: Trace) -> list[int]:
+        statement = located(model, trace, f"statement {hops[-1]}")[offset : offset + 1]
+        return [position for position in statement if trace.id in steps and position >= steps[trace.id].stop]
+
     for offset in range(_MOST_TOKENS_PROBED if steps else 0):
         place = f"{MIDDLE_STEP} + {offset}" if offset else MIDDLE_STEP
         sites.append(ProbeSite(hops[-1] - 1, place, partial(after_step, offset)))
+    # Other lines may stand between the two steps, and then no one offset from the first lands on the second.
+    if any(start > case.step.stop for case in cases for start in in_last_statement(0, case.own)):
+        for offset in range(_MOST_TOKENS_PROBED):
+            sites.append(ProbeSite(hops[-1] - 1, f"{LAST_STATEMENT} + {offset}", partial(in_last_statement, offset)))
     return probe_hops(asker, mode, problems, sites, "resid_pre", list(range(model.n_layers)))

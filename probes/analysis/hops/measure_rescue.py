@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from probes import Edit, Reader, replay
 from probes.analysis.common import FEWEST, is_held_out
 from probes.analysis.tidy import about, stacked
 from probes.analysis.twins import located
-from probes.methods import Model, Reading
+from probes.methods import Model, Reading, shared_length
 from probes.methods.patching import PromptPair
 from probes.methods.sweeps import likeliest_tokens
 from probes.modes.asker import Asker
@@ -35,7 +34,7 @@ Keys = Callable[[StatedMiddle], list[int]]
 
 class Outcome(NamedTuple):
     right: bool
-    """Whether each token of the gold answer is the likeliest."""
+    """Whether each token of the gold answer is the likeliest, and a number ends there."""
     said: str
     """The likeliest tokens, up to the first that is not the gold's."""
 
@@ -55,17 +54,25 @@ Edits = Callable[[list[StatedMiddle], Sequence[Attempt], bool], list[list[Edit]]
 
 def outcomes(model: Model, traces: list[Trace], variants: Sequence[list[Edit]] = ()) -> list[list[Outcome]]:
     """For each trace, its one-pass answer with no edit, and then under each list of edits."""
+
+    def answer_and_next(trace: Trace) -> list[int]:
+        answer = located(model, trace, "answer")
+        return [*answer, answer[-1] + 1]
+
     found = []
-    answer_in = partial(located, model, name="answer")
-    for trace, by_variant in zip(traces, likeliest_tokens(model, traces, answer_in, variants), strict=True):
-        gold = [trace.ids[position] for position in answer_in(trace)]
-        of_trace = []
-        for ids in by_variant:
-            misses = np.flatnonzero(ids != gold)
-            pieces = model.vocabulary.pieces(ids[: misses.min(initial=len(ids)) + 1].tolist())
-            of_trace.append(Outcome(not len(misses), "".join(pieces).strip()))
-        found.append(of_trace)
+    for trace, by_variant in zip(traces, likeliest_tokens(model, traces, answer_and_next, variants), strict=True):
+        gold = [trace.ids[position] for position in located(model, trace, "answer")]
+        found.append([_outcome(model, ids.tolist(), gold) for ids in by_variant])
     return found
+
+
+def _outcome(model: Model, ids: list[int], gold: list[int]) -> Outcome:
+    """`ids` has one token more than the gold answer, since 45 begins as 4 does."""
+    n_right = shared_length(ids, gold)
+    *answer, following = model.vocabulary.pieces(ids[: n_right + 1])
+    said = "".join(answer)
+    is_right = n_right == len(gold) and not (said[-1:].isdigit() and following[:1].isdigit())
+    return Outcome(is_right, (said if is_right else said + following).strip())
 
 
 def unedited(asker: Asker, stage: str, traces: list[Trace]) -> list[Outcome]:

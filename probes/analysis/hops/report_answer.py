@@ -1,6 +1,7 @@
 """The cause, in two sentences."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from probes.analysis.reporting import Answer, Case, Evidence
 from probes.analysis.words import as_percent
@@ -8,7 +9,7 @@ from probes.records import Result, Trace
 
 from . import ANALYSIS
 from .conclude import Hops
-from .conclude_cause import Rescue, naming_rescue
+from .conclude_cause import Rescue, naming_rescue, untested_depths
 from .deadline import Deadline
 from .terms import (
     BACK_PATCH,
@@ -93,14 +94,15 @@ def _why(found: Hops) -> str:
     if found.cause == LAST_STEP:
         return "it goes wrong even with the middle value in hand"
     own = found.middle_when_failing
+    too_late = "it has the middle value, too late for the last step"
     if not found.deadline or not found.rescues[PATCH].mends:
-        return "it has the middle value, too late for the last step"
+        return too_late
     needs = f"the last step needs the middle value by {_by(found.deadline)}"
     if found.cause == NO_MIDDLE:
         return f"{needs}, and a probe finds it in no layer"
-    is_late = own and own.is_found and own.layer > found.deadline.last
-    layer = own.layer if own and is_late else found.rescues[BACK_PATCH].source
-    return f"{needs}, and the model has it only at {layer}"
+    if own and own.is_found and own.layer > found.deadline.last:
+        return f"{needs}, and the model has it only at {own.layer}"
+    return too_late
 
 
 def _by(deadline: Deadline) -> str:
@@ -127,9 +129,12 @@ def _open(found: Hops) -> Answer:
         said = f"{falls}, and no intervention clearly names a cause. Its middle value as text "
         return Answer(f"{said}{mended(found.rescues[TEXT])}.", "open", grow=_more(found))
 
-    grow = None
+    grow: dict[str, Any] | None = None
     if own and own.is_found:
         missing = f"a probe finds it from layer {own.layer}, so it is not shown to be late or missing"
+    elif untested := untested_depths(found.working, found.failing):
+        missing = f"it may give out sooner, at depth {untested[0]}, which was not tested"
+        grow = {"depths": sorted({*map(int, found.accuracy), *untested})}
     elif elsewhere and not elsewhere.is_found:
         missing = f"a probe can't find it even at depth {found.working}, where the model succeeds"
     else:

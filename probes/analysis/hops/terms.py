@@ -12,8 +12,9 @@ START = "start"
 OFF_THE_PATH = "off the path"
 AN_EXAMPLE = "an example"
 
-# Where a probe looks for the middle value, beside the tokens that follow.
+# Where a probe looks for the middle value, beside the tokens that follow each.
 MIDDLE_STEP = "middle step"
+LAST_STATEMENT = "last statement"
 
 # The kinds of wrong answer. One answer may be of several.
 EARLIER_VALUE = "an earlier value of the chain"
