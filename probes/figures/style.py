@@ -184,7 +184,7 @@ def spell_log_ticks(figure: Figure) -> None:
                 axis.set_minor_formatter(_MinorLogTicks(minor_thresholds=(1, 0.2)))
 
 
-def _plain_tick(value: float, _place: int | None = None) -> str:
+def _plain_tick(value: float, _place: float | None = None) -> str:
     return EngFormatter(sep="").format_eng(value) if abs(value) >= 10_000 else f"{value:g}"
 
 

@@ -10,7 +10,7 @@ from probes.analysis.reporting import Evidence
 from probes.records import Trace
 
 
-class Link(NamedTuple):
+class EvidenceLink(NamedTuple):
     text: str
     address: str
 
@@ -28,20 +28,20 @@ def cited_rows(rows: pd.DataFrame, where: dict[str, Any]) -> list[int]:
     return [place for place, is_cited in enumerate(matches) if is_cited]
 
 
-def links_to(evidence: Evidence, section: dict[str, Any], traces: Sequence[Trace]) -> list[Link]:
+def links_to(evidence: Evidence, section: dict[str, Any], traces: Sequence[Trace]) -> list[EvidenceLink]:
     """Where a section lacks the figure or table that is named, its first stands in. The cited rows are marked."""
     links = []
     if figure := _named(section["figures"], evidence.figure):
-        links.append(Link("figure", f"#figure-{figure['name']}"))
+        links.append(EvidenceLink("figure", f"#figure-{figure['name']}"))
     if table := _named(section["tables"], evidence.table):
         cited = cited_rows(table["source"], evidence.rows or {}) if evidence.rows else []
         table["cited"] += cited
         row = f"-row-{cited[0]}" if cited else ""
-        links.append(Link("table rows" if cited else "table", f"#table-{table['name']}{row}"))
+        links.append(EvidenceLink("table rows" if cited else "table", f"#table-{table['name']}{row}"))
     if section["case"] or section["attention"]:
-        links.append(Link("a case", f"#case-{section['name']}"))
+        links.append(EvidenceLink("a case", f"#case-{section['name']}"))
     if traces:
-        links.append(Link("traces", viewer_address(_that_match(evidence.traces or {}, traces))))
+        links.append(EvidenceLink("traces", viewer_address(_that_match(evidence.traces or {}, traces))))
     return links
 
 

@@ -194,11 +194,14 @@ def write_report(run: Run, folder: Path | None = None, finishing: bool = False) 
     loaded = {f"loaded {key}": value for key, value in model.items() if key != "config"}
 
     sections = [_section(result, run.traces, folder) for result in run.results.values()]
-    linked_answers = {answer["sentence"]: answer for section in sections for answer in section["answers"]}
+    links = {(one["question"], one["sentence"]): one["links"] for section in sections for one in section["answers"]}
     summary = summary_of(run, finishing)
-    answers = [answer._asdict() | {"links": linked_answers[answer.sentence]["links"]} for answer in summary.answers]
+    answers = [answer._asdict() | {"links": links[answer.question, answer.sentence]} for answer in summary.answers]
     paths = paths_of(run)
     needed = list(paths_in_command(run).values())
+    commands = [answer.command for answer in summary.answers] + [warning.remedy for warning in summary.warnings]
+    if any("out=" in command for command in commands):  # elsewhere it would start a new run, and not grow this one
+        needed += local_paths([run.folder]).values()
     return _write_page(
         folder,
         paths,

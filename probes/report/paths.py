@@ -17,7 +17,8 @@ def local_paths(values: Iterable[Any]) -> dict[str, str]:
     for value in values:
         for text in map(str, value if isinstance(value, list) else [value]):
             path = Path(text)
-            if (path.is_absolute() or text.startswith("~/")) and path.name:
+            # One part below the root tells nothing of a machine, and may be a prompt's switch such as /no_think.
+            if (path.is_absolute() and len(path.parts) > 2) or (text.startswith("~/") and path.name):
                 # From the root, or from above the home folder, a relative path would tell as much.
                 is_below = path.is_relative_to(Path.cwd()) and Path.cwd() not in Path.home().parents
                 shown[text] = str(path.relative_to(Path.cwd())) if is_below else path.name
@@ -32,7 +33,7 @@ def paths_in_command(run: Run) -> dict[str, str]:
 
 def paths_of(run: Run) -> dict[str, str]:
     """`local_paths` of all that a run's page may say."""
-    named = [run.info.get(part, {}).get("name") for part in ("model", "problems")]
+    named = [*flatten(run.info.get("model", {})).values(), run.info.get("problems", {}).get("name")]
     folders = [run.folder, run.folder.parent] if run.info.get("awaits_merge") else [run.folder]
     return local_paths([*flatten(run.config).values(), *paths_in_command(run), *named, *folders])
 

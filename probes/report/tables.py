@@ -1,5 +1,6 @@
 """The tables that a report prints. The run folder has them all in full."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ from probes.analysis.reporting import Headline
 from probes.records import Result
 
 from .glossary import term_of_column
+
+_SETTING = re.compile(r"[a-z_]+(\.[a-z_]+)+")
+"""A column such as train.learning_rate, whose values are not to be rounded."""
 
 
 def _number(value: Any) -> str:
@@ -22,6 +26,8 @@ def _number(value: Any) -> str:
 def _cell(row: dict[str, Any], column: str) -> str:
     if column == "q":
         return f"{row[column]:.1g}"
+    if _SETTING.fullmatch(column) and not pd.isna(row[column]):
+        return str(row[column])
     if pd.isna(row[column]) or pd.isna(row.get(f"{column}_low")):
         return _number(row[column])
     return f"{_number(row[column])} [{_number(row[f'{column}_low'])}, {_number(row[f'{column}_high'])}]"

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probes.analysis.common import length_unit, lengths
+from probes.analysis.common import length_unit, lengths, working_part
 from probes.records import Trace
 from probes.records.readings import PROMPTS
 from probes.records.result import plain
@@ -55,7 +55,7 @@ def trace_key(trace: Trace, condition: str = "") -> str:
 
 def prompts_of(run: Run) -> dict[Name, str]:
     """The exact text of each prompt that some analysis of the run has kept."""
-    prompts = {}
+    prompts: dict[Name, str] = {}
     for readings in run.readings.values():
         prompts |= {(row.mode, row.id): row.prompt for row in readings.rows(PROMPTS).itertuples()}
     return prompts
@@ -79,8 +79,10 @@ def viewer_data(run: Run) -> dict[str, Any] | None:
     with_tokens = {id(one) for one in kept}
 
     unit = length_unit(one.trace for one in shown)
+    index = {"traces": [_listed(one, unit) for one in shown], "unit": unit, "alternativesFrom": least}
     return {
-        "index": plain({"traces": [_listed(one, unit) for one in shown], "unit": unit, "alternativesFrom": least}),
+        "index": plain(index),
+        "is_lower_bound": "entropy_at_least" in run.tables.get("tokens", ()),
         "texts": texts,
         "details": [packed(_detail(one, id(one) in with_tokens, least)) for one in shown],
     }
@@ -124,7 +126,7 @@ def _least_entropy_with_alternatives(kept: list[ShownTrace], room: int) -> float
 
 
 def _listed(one: ShownTrace, unit: str) -> dict[str, Any]:
-    """Its row of the list. Its entropy leaves out layout tokens, as every mean of the analysis does."""
+    """Its row of the list. Its entropy is the analysis's: of the thought if there is one, without layout tokens."""
     trace = one.trace
     row = {field: getattr(trace, field) for field in ("id", "mode", "answer", "verdict", "looped", "depth", "gold")}
     row |= {"problem": trace.problem.id, "condition": one.condition, "hasAttention": "attention" in one.rows}
@@ -132,7 +134,8 @@ def _listed(one: ShownTrace, unit: str) -> dict[str, Any]:
     row["length"] = lengths([trace], unit)[0]
     if "tokens" in one.rows:
         tokens = one.rows["tokens"]
-        row["entropy"] = tokens["entropy"][tokens["class"] != "layout"].astype(float).mean()
+        is_counted = (tokens["class"] != "layout") & (tokens["part"] == working_part([trace]))
+        row["entropy"] = tokens["entropy"][is_counted].astype(float).mean()
     return row
 
 

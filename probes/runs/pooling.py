@@ -28,10 +28,10 @@ def _answers(runs: Sequence[Run]) -> pd.DataFrame:
         first_of: dict[str, str] = {}
         for trace in run.traces:
             if trace.correct is not None and not trace.wording:
-                question = f"{trace.problem.question}\n{trace.gold}"
+                question = f"{trace.problem.question or trace.problem.id}\n{trace.gold}"
                 family = first_of.setdefault(trace.problem.owner, question)
-                rows.append((trace.mode, trace.depth, question, family, float(trace.correct)))
-    return pd.DataFrame(rows, columns=["mode", "depth", "question", "family", "right"])
+                rows.append((run.config["seed"], trace.mode, trace.depth, question, family, float(trace.correct)))
+    return pd.DataFrame(rows, columns=["seed", "mode", "depth", "question", "family", "right"])
 
 
 def _difference(ours: pd.DataFrame, theirs: pd.DataFrame, z: float = Z) -> Estimate:
@@ -67,23 +67,39 @@ def _share_problems(change: Estimate, ours: pd.DataFrame, theirs: pd.DataFrame) 
     return 2 * change.n > min(ours["family"].nunique(), theirs["family"].nunique())
 
 
+def _on_shared_questions(answers: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """An arm that was asked easier problems too would otherwise rank too high. A few in common stand for none."""
+    asked = [set(own["question"]) for own in answers.values()]
+    shared = set.intersection(*asked)
+    if 2 * len(shared) <= min(map(len, asked)):
+        return answers
+    return {label: own[own["question"].isin(shared)] for label, own in answers.items()}
+
+
 def rank_arms(arms: Arms) -> pd.DataFrame:
     """For each mode, the arms from the most accurate down, each with its `lead` over the next on the same problems.
     `is_clear` allows for their having been put in order, by Bonferroni's correction over all pairs."""
     rows = []
-    for mode, answers in _by_mode(arms).items():
+    for mode, all_answers in _by_mode(arms).items():
+        answers = _on_shared_questions(all_answers)
         accuracy = {label: proportion(own["right"], own["family"]) for label, own in answers.items()}
         order = sorted(accuracy, key=lambda label: -accuracy[label].value)
         z = stats.norm.isf(0.025 / max(1, len(order) * (len(order) - 1) // 2))
         for label, following in zip(order, [*order[1:], None], strict=True):
             row: dict[str, Any] = {"mode": mode, "run": label, "seeds": len(arms[label]), "n": accuracy[label].n}
             row |= cells(accuracy=accuracy[label])
-            lead = _difference(answers[label], answers[following]) if following else None
-            if following and lead and _share_problems(lead, answers[label], answers[following]):
-                is_clear = _difference(answers[label], answers[following], z).low > 0
-                row |= cells(lead=lead) | {"pairs": lead.n, "is_clear": is_clear}
+            if following and set(answers[label]["question"]) == set(answers[following]["question"]):
+                row |= _lead(answers[label], answers[following], z)
             rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _lead(ours: pd.DataFrame, theirs: pd.DataFrame, z: float) -> dict[str, Any]:
+    """Its interval is over problems. Where a seed trains a model of its own, one may clearly lose all the same."""
+    lead = _difference(ours, theirs)
+    seeds_differ = any(_difference(of_seed, theirs).high < 0 for _, of_seed in ours.groupby("seed"))
+    is_clear = _difference(ours, theirs, z).low > 0 and not seeds_differ
+    return cells(lead=lead) | {"pairs": lead.n, "is_clear": is_clear, "seeds_differ": seeds_differ}
 
 
 def verdicts_of(ranking: pd.DataFrame, n_arms: int) -> dict[str, str]:
@@ -111,6 +127,8 @@ def _verdict(mode: str, best: dict[str, Any], second: dict[str, Any], count: int
     measured = f"a lead of {in_points(lead)} on the same {lead.n} problems{seeds}"
     if best["is_clear"]:
         return f"{best['run']} is better than {second['run']}{among}: {scores}, {measured}."
+    if best["seeds_differ"]:
+        return f"None is clearly best: {scores}, {measured}; but with one of its seeds it clearly loses."
     unsure = "which is too little for the best of so many" if lead.low > 0 else to_settle(lead)
     return f"None is clearly best: {scores}, {measured}; {unsure}."
 

@@ -132,22 +132,43 @@ def auroc(scores: ArrayLike, positive: ArrayLike, strata: Sequence[Hashable], gr
     values, labels, stratum, group = _comparable(scores, positive, strata, groups)
     if not len(values):
         return NOTHING
+    found = _compare(_area(values, labels, stratum, group), group, labels)
+    # A bootstrap is far too sure of an area near 0 or 1, so the interval also spans the score interval.
+    low, high = _score_interval(found.value, len(set(group[labels])), len(set(group[~labels])))
+    return found._replace(low=float(np.minimum(found.low, low)), high=float(np.maximum(found.high, high)))
+
+
+def auroc_lead(
+    scores: ArrayLike, rival: ArrayLike, positive: ArrayLike, strata: Sequence[Hashable], groups: Sequence[Hashable]
+) -> Estimate:
+    """The `auroc` of some scores less that of a rival's, on the rows that have both, with each draw shared."""
+    is_missing = np.isnan(np.asarray(scores, dtype=float) + np.asarray(rival, dtype=float))
+    ours, *about = _comparable(np.where(is_missing, np.nan, scores), positive, strata, groups)
+    theirs, labels, _, group = _comparable(np.where(is_missing, np.nan, rival), positive, strata, groups)
+    if not len(ours):
+        return NOTHING
+    our_area = _area(ours, *about)
+    their_area = _area(theirs, *about)
+    return _compare(lambda pick: our_area(pick) - their_area(pick), group, labels)
+
+
+def _area(
+    values: np.ndarray, labels: np.ndarray, stratum: np.ndarray, group: np.ndarray
+) -> Callable[[np.ndarray], float]:
+    """The AUROC as a function of the groups that are drawn."""
     # A cell is one score within one stratum, and cells are sorted, so cumulative sums count what each one beats.
     cells, cell = np.unique(np.stack([stratum, values], axis=1), axis=0, return_inverse=True)
-    of_cell, n = cells[:, 0].astype(int), int(group.max()) + 1
+    of_cell = cells[:, 0].astype(int)
     first = np.searchsorted(of_cell, of_cell)
 
     def area(pick: np.ndarray) -> float:
-        weight = np.bincount(pick, minlength=n)[group]
+        weight = np.bincount(pick, minlength=group.max() + 1)[group]
         hits, misses = (np.bincount(cell.ravel(), weight * side, len(cells)) for side in (labels, ~labels))
         before = np.cumsum(misses) - misses
         pairs = np.bincount(of_cell, hits) @ np.bincount(of_cell, misses)
         return float(divide(hits @ (before - before[first] + misses / 2), pairs))
 
-    found = _compare(area, group, labels)
-    # A bootstrap is far too sure of an area near 0 or 1, so the interval also spans the score interval.
-    low, high = _score_interval(found.value, len(set(group[labels])), len(set(group[~labels])))
-    return found._replace(low=float(np.minimum(found.low, low)), high=float(np.maximum(found.high, high)))
+    return area
 
 
 def _score_interval(area: float, positives: int, negatives: int) -> tuple[float, float]:

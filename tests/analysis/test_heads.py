@@ -61,7 +61,7 @@ def test_a_pure_copying_head_scores_as_well_on_words_and_the_output_does_not_fol
     assert heads.loc[planted.COPIER].tolist() == pytest.approx([1, 1, 0], abs=0.02)
     left = result.summary["beyond_copying"]
     assert (left["heads"], left["top"][0]["head"]) == (1, planted.TRACKER)
-    assert any("1 of 24 heads track numbers clearly better" in finding for finding in result.findings)
+    assert any("in right traces, 1 do so clearly better" in finding for finding in result.findings)
 
 
 def test_nothing_is_left_of_heads_that_only_copy_and_wrong_traces_do_not_count():
@@ -72,7 +72,7 @@ def test_nothing_is_left_of_heads_that_only_copy_and_wrong_traces_do_not_count()
     scores = [Scores(traces, sums, np.ones((60, len(SUMS)))) for sums in (on_numbers, on_words)]
     found = conclude_beyond_copying(Heads([0, 1, 2], 4, 3), *scores)
     assert (found.n, found.heads) == (30, 0)
-    assert copying_sentence(found, 12).startswith("One by one, 0 of 12 heads")
+    assert "in right traces, 0 do so clearly better" in copying_sentence(found)
 
 
 def test_the_accuracy_of_the_scored_traces_is_given():

@@ -122,16 +122,16 @@ def test_the_address_holds_the_state_and_back_undoes_each_step(run, visit):
     assert (listed(page), page.input_value("[name=verdict]")) == (everything, "")
 
     page.select_option("[name=sort]", "highest entropy")
-    tokens = run.tables["tokens"]
+    tokens = run.tables["tokens"].query("part == 'thought'")
     by_entropy = tokens[tokens["class"] != "layout"].groupby("id")["entropy"].mean().sort_values(ascending=False)
     assert listed(page) == by_entropy.index[:8].tolist()
     page.select_option("[name=sort]", "longest")
     assert listed(page)[:2] == ["q0", "q1"]
     page.locator("#list >> text=put beside").first.click()
     assert (text_of(page, "a"), text_of(page, "b")) == (LONG, AWKWARD)
-    page.locator("#trace-b .step span").nth(1).click()
+    page.locator("#trace-b .step span", has_text="三").click()
     page.reload()
-    assert drawn(page).text_content("#trace-b .inspector").startswith("Token 1, ")
+    assert drawn(page).text_content("#trace-b .inspector").startswith('Token 4, "三"')
 
 
 def test_the_timeline_moves_the_text_and_the_keyboard_reaches_every_token(run, visit):
@@ -144,9 +144,9 @@ def test_the_timeline_moves_the_text_and_the_keyboard_reaches_every_token(run, v
     assert page.evaluate("document.querySelector('#trace-a .query').position") == pytest.approx(
         0.9 * len(run.traces[0].output_ids), abs=2
     )
-    page.click("text=First wrong step")
+    page.click("button >> text=First wrong step")
     assert drawn(page).locator(".step:has(.query) pre").text_content() == SUMS[30]
-    page.click("text=Where the answer settled")
+    page.click("button >> text=Where the answer settled")
     expect(drawn(page).locator(".settles")).to_be_in_viewport()
 
     page.locator(".head").select_option(index=2)

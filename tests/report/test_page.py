@@ -78,7 +78,8 @@ def test_the_page_has_no_path_of_the_machine_and_its_command_can_be_pasted(probe
 
 
 def test_only_whole_paths_are_shortened():
-    paths = local_paths(["/data/sets/a.csv", "/data/m", "relative/b.csv", 3, None])
+    paths = local_paths(["/data/sets/a.csv", "/data/m", "relative/b.csv", "/no_think", 3, None])
+    assert list(paths) == ["/data/sets/a.csv", "/data/m"]
     said = "/data/m and /data/models, then /data/sets/a.csv."
     assert without_paths({"said": [said]}, paths) == {"said": ["m and /data/models, then a.csv."]}
 

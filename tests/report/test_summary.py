@@ -17,18 +17,8 @@ from probes.report.summary import summary_of
 from probes.report.tables import headline_tables
 
 ROOT = Path(__file__).parents[2]
-REFERENCE = ROOT / "outputs/reference"
-ONE_OF_EACH = [
-    "thinking",
-    "heads",
-    "layers",
-    "hops",
-    "budget",
-    "faithfulness",
-    "strategies",
-    "health",
-    "scaling-looped",
-]
+SAVED = ROOT / "tests/data/results"
+ONE_OF_EACH = [*sorted(SAVED.iterdir()), *(path.parent for path in sorted(ROOT.glob("outputs/reference/*/readings")))]
 LABELS = {
     "layer",
     "head",
@@ -45,16 +35,14 @@ LABELS = {
 }
 
 
-@pytest.mark.parametrize("name", [*ONE_OF_EACH, "train-base"])
-def test_each_analysis_answers_in_single_sentences_and_defines_its_measures(name):
-    run = load_run(REFERENCE / name)
+@pytest.mark.parametrize("folder", ONE_OF_EACH, ids=lambda folder: folder.name)
+def test_each_analysis_answers_in_two_sentences_at_most_and_defines_its_measures(folder):
+    run = load_run(folder)
     answers = summary_of(run).answers
     assert len(run.results) <= len(answers) <= 5
     for answer in answers:
-        if name == "thinking" and answer.question.endswith(":"):
-            continue  # it was saved with no answers and no readings, so a first finding stands in
         assert answer.question.endswith("?")
-        assert re.fullmatch(r"[^.]*(\.\d[^.]*)*\.", answer.sentence), answer.sentence
+        assert re.fullmatch(r"([^.]*(\.\d[^.]*)*\.){1,2}", answer.sentence), answer.sentence
     for result in run.results.values():
         for table in headline_tables(result, _tables_of(result.name)):
             assert {
@@ -62,9 +50,9 @@ def test_each_analysis_answers_in_single_sentences_and_defines_its_measures(name
             } <= LABELS
 
 
-@pytest.mark.parametrize("name", ["heads", "layers"])
-def test_an_axis_that_is_not_linear_says_so_and_no_claim_is_starred(name):
-    (result,) = load_run(REFERENCE / name).results.values()
+@pytest.mark.parametrize(("folder", "name"), [("run-format-2", "heads"), ("results/layers", "layers")])
+def test_an_axis_that_is_not_linear_says_so_and_no_claim_is_starred(folder, name):
+    result = load_run(SAVED.parent / folder).results[name]
     axes = [ax for figure in figures(result).values() for ax in figure.axes]
     bent = [axis for ax in axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() not in ("linear", "function")]
     assert bent
@@ -91,7 +79,7 @@ def test_the_terminal_ends_with_the_page_s_summary_and_each_remedy_runs(probes, 
         *(w.text for w in summary.warnings),
     ]:
         assert said in ending
-        assert said in page
+        assert said.replace(str(tiny_folder), tiny_folder.name) in page
     assert "Report: my run/report.html" in ending
 
     (capped,) = [warning for warning in summary.warnings if "in think were cut off" in warning.text]
@@ -139,6 +127,6 @@ def test_no_remedy_is_offered_that_could_not_work():
 
 
 def test_a_count_of_layers_has_one_colour_in_every_panel():
-    figure = figures(load_run(REFERENCE / "scaling-looped").results["scaling"])["scaling_curves"]
+    figure = figures(load_run(SAVED / "scaling-looped").results["scaling"])["scaling_curves"]
     drawn = {(line.get_label(), line.get_color()) for ax in figure.axes for line in ax.lines}
     assert len(drawn) == len({colour for _, colour in drawn}) == 3

@@ -27,12 +27,10 @@ class Budget:
 
 def conclude(readings: Readings) -> Budget:
     """The gains are paired, since every budget and rule cuts the same thoughts."""
-    answers = readings.rows("answers")
-    golds = {trace.id: spelled(trace.gold) for trace in readings.traces}
-    answers = answers.assign(right=answers["answer"] == answers["id"].map(golds))
+    answers = _graded(readings)
     smallest = int(answers["budget"].min())
     largest = int(answers["budget"].max())
-    right = answers.pivot_table("right", "family", ["rule", "budget"]).astype(float)
+    right = right_by_budget(readings)
     return Budget(
         gain_from_budget=gain(right[CUT, largest] - right[CUT, smallest]),
         gain_from_waiting=gain(right[WAIT, largest] - right[CUT, largest]),
@@ -41,6 +39,17 @@ def conclude(readings: Readings) -> Budget:
         smallest=smallest,
         largest=largest,
     )
+
+
+def right_by_budget(readings: Readings) -> pd.DataFrame:
+    """Each problem's accuracy, in a column for each rule and budget."""
+    return _graded(readings).pivot_table("right", "family", ["rule", "budget"]).astype(float)
+
+
+def _graded(readings: Readings) -> pd.DataFrame:
+    answers = readings.rows("answers")
+    golds = {trace.id: spelled(trace.gold) for trace in readings.traces}
+    return answers.assign(right=answers["answer"] == answers["id"].map(golds))
 
 
 def _table(answers: pd.DataFrame) -> pd.DataFrame:

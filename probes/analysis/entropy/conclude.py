@@ -22,6 +22,7 @@ from .conclude_profiles import (
     ModeProfile,
     around_corrections,
     delimiter,
+    lead_over_length,
     profiles,
     roles,
     sharpness,
@@ -68,6 +69,8 @@ class Entropy:
     sharpness_table: pd.DataFrame | None = None
     auroc: dict[str, dict[str, Estimate]] | None = None
     warning: ErrorWarning | None = None
+    lead_over_length: Estimate | None = None
+    """Of mean entropy, in AUROC for a wrong answer."""
     warnings_table: pd.DataFrame | None = None
     delimiter: Delimiter | None = None
     corrections: int | None = None
@@ -122,6 +125,7 @@ def _with_main_mode(
         mode=mode,
         auroc=areas,
         warning=conclude_warning(areas[WRONG_ANSWER], traces[mode]),
+        lead_over_length=lead_over_length(tokens),
         warnings_table=stacked(by_signal),
         delimiter=delimiter(tokens, facts["unit"]),
         corrections=int(steps["correction"].sum()),

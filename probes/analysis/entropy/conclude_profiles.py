@@ -9,7 +9,7 @@ from probes.analysis.tidy import cells, stacked
 from probes.analysis.typed import Merged
 from probes.records import Estimate, Trace
 from probes.records.trace import REPLY, RIGHT, THOUGHT, WRONG
-from probes.stats.inference import auroc
+from probes.stats.inference import auroc, auroc_lead
 from probes.stats.intervals import mean
 from probes.text.roles import ROLES
 from probes.text.steps import DELIMITERS, Unit
@@ -144,10 +144,24 @@ def warnings(tokens: pd.DataFrame, steps: pd.DataFrame) -> dict[str, dict[str, E
 
 def _of_wrong_answers(tokens: pd.DataFrame) -> dict[str, Estimate]:
     """The chance that a wrong trace has more of the signal than a right one of the same depth."""
+    traces = _signals(tokens)
+    wrong = traces["verdict"] == WRONG
+    return {name: auroc(traces[column], wrong, traces["depth"], traces["family"]) for name, column in _SIGNALS.items()}
+
+
+def lead_over_length(tokens: pd.DataFrame) -> Estimate:
+    """Mean entropy's AUROC for a wrong answer, less that of length alone."""
+    traces = _signals(tokens)
+    wrong = traces["verdict"] == WRONG
+    return auroc_lead(traces["mean_entropy"], traces["tokens"], wrong, traces["depth"], traces["family"])
+
+
+def _signals(tokens: pd.DataFrame) -> pd.DataFrame:
+    """A row for each trace that is right or wrong."""
     graded = tokens[tokens["verdict"].isin([RIGHT, WRONG])]
     of_content = graded["entropy"].where(graded["class"] != "layout")
     graded = graded.assign(entropy=of_content, of_results=of_content.where(graded["result"]))
-    traces = graded.groupby(TRACE).agg(
+    return graded.groupby(TRACE).agg(
         mean_entropy=("entropy", "mean"),
         max_entropy=("entropy", "max"),
         result_entropy=("of_results", "mean"),
@@ -156,8 +170,6 @@ def _of_wrong_answers(tokens: pd.DataFrame) -> dict[str, Estimate]:
         depth=("depth", "first"),
         family=("family", "first"),
     )
-    wrong = traces["verdict"] == WRONG
-    return {name: auroc(traces[column], wrong, traces["depth"], traces["family"]) for name, column in _SIGNALS.items()}
 
 
 def _of_first_wrong_steps(steps: pd.DataFrame) -> dict[str, Estimate]:

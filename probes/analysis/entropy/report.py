@@ -73,6 +73,10 @@ def _main_mode(found: Entropy) -> Iterator[str]:
         else:
             said = f"AUROC for {predicted}: {', '.join(f'{signal} {area}' for signal, area in by_signal.items())}."
         yield said + cut_off_note(found.cut_off) if predicted == WRONG_ANSWER and found.cut_off else said
+    if found.lead_over_length and found.lead_over_length.n:
+        lead = found.lead_over_length
+        verdict = in_words(lead, "it warns better", "length warns better", "no clear difference")
+        yield f"For a wrong answer, mean entropy's AUROC less that of length alone is {lead:+.2f}: {verdict}."
     if found.delimiter:
         yield (
             f"The step delimiter has probability {found.delimiter.at_ends} where a step ends. Its highest inside a "

@@ -5,6 +5,7 @@ function add(parent, tag, className = "", textContent = "") {
 }
 
 function addCopyButton(parent, label, text) {
+  if (!navigator.clipboard) return; // a page that is served over plain http has none
   const button = add(parent, "button", "copy", label);
   button.onclick = async () => {
     await navigator.clipboard.writeText(text);

@@ -34,6 +34,9 @@ class Viewer {
     this.drawn = Promise.resolve();
     this.drawForm();
     addEventListener("hashchange", () => this.draw(true));
+    addEventListener("click", ({ target }) => {
+      if (target.closest('a[href^="#traces?"]')?.hash === location.hash) this.draw(true); // no hashchange will come
+    });
     this.draw(true);
   }
 
