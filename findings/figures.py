@@ -3,55 +3,27 @@
 from pathlib import Path
 
 import matplotlib
-from matplotlib.figure import Figure
+import pandas as pd
 
-from probes.figures.style import style
+from probes.figures.style import curves, legend, panels, style
 from probes.report.page import figures
 from probes.runs.run import Run
 
-from . import ladder
-from .thinking import draw_shortest_thought
 
-SOURCES = {
-    "budget": "budget",
-    "concentration": "heads",
-    "depth": "depth",
-    "early": "faithfulness",
-    "early_exit": "exit",
-    "entropy": "granite",
-    "heads": "heads",
-    "health": "health-gsm8k",
-    "hops_map": "hops",
-    "layer_map": "layers",
-    "layers": "windows",
-    "oscillation": "layers",
-    "removal": "smaller",
-    "rounding": "smaller",
-    "scaling": "scaling",
-    "strategies": "strategies",
-    "thoughts": "thinking",
-    "training": "train-base",
-}
-"""The run of each figure."""
+def draw_from_run(run: Run, name: str, path: Path) -> None:
+    """One of its report's figures."""
+    (figure,) = [drawn[name] for drawn in map(figures, run.results.values()) if name in drawn]
+    with matplotlib.rc_context(style()):
+        figure.savefig(path)
 
 
-def draw_all(runs: dict[str, Run], folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for name, source in SOURCES.items():
-        if source not in runs:
-            continue
-        (figure,) = [drawn[name] for drawn in map(figures, runs[source].results.values()) if name in drawn]
-        with matplotlib.rc_context(style()):
-            if name == "concentration":
-                _mark_the_claim(figure)
-            figure.savefig(folder / f"{name}.png")
-    if "thinking" in runs:
-        draw_shortest_thought(runs["thinking"], folder / "thought.png")
-    if set(ladder.RUNGS) <= set(runs):
-        ladder.draw(runs, folder / "ladder.png")
-
-
-def _mark_the_claim(figure: Figure) -> None:
-    (ax,) = figure.axes
-    ax.plot(0.07, 0.85, "k*")
-    ax.annotate("the claim: 7% for 85%", (0.07, 0.85), (-5, 2), textcoords="offset points", ha="right", size=7)
+def draw_robustness(tables: dict[str, pd.DataFrame], path: Path) -> None:
+    """`tables` has that of `layer_robustness` under each model's name."""
+    with matplotlib.rc_context(style()):
+        figure, axes = panels([f"{name}, {table['n'][0]} tokens" for name, table in tables.items()], 2.1, sharey=True)
+        for ax, table in zip(axes, tables.values(), strict=True):
+            ax.axhspan(0.72, 0.95, color="0.92", label="Lad et al.'s range")
+            curves(ax, table, "layer", "same", "change")
+            ax.set(xlabel="layer", ylim=(0, 1))
+        axes[0].set_ylabel("same top token")
+        legend(figure).savefig(path)

@@ -1,218 +1,131 @@
 """Write docs/findings.md from the reference results alone, and the glossary beside it."""
 
-import math
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
-from probes.analysis.words import to_settle
+import pandas as pd
+
+from probes.analysis.words import listed
+from probes.records import Estimate
 from probes.report.glossary import glossary
-from probes.report.page import figures_of
-from probes.report.summary import answers_of
 from probes.runs.run import Run
 
-from . import ladder
-from .cards import CARDS
-from .context import ASIDES, CONTEXT, LADDER, Context
-from .figures import draw_all
-from .ledger import CHANGED, CLAIMS, typed
+from .claims import CLAIMS, TAIL, UNTESTED, Claim
+from .figures import draw_from_run, draw_robustness
 from .plan import command
-from .rules import INCONCLUSIVE, Claim, Part, verdict
-from .training import SEEDS
 
-OPENING = """\
+Tables = dict[str, pd.DataFrame]
+
+OPENING = f"""\
 # Findings
 
-Popular claims about reasoning, each with our measurement. The model is SmolLM2-360M-Instruct on arithmetic chains,
-greedy and in float32, unless the run's command says otherwise. A verdict holds at this scale, and no further.
+Popular claims about reasoning, each decided by one figure. A claim is **supported** if the figure's whole interval is
+above its bar, and **refuted** if it is under its floor. The claims have {1 - 2 * TAIL:.1%} intervals, so that
+the chance of any wrong verdict is 5%; the plots have 95% ones. A † marks a test that was chosen after its run.
+The rules are in `findings/claims.py`, and `make findings` writes this page from `outputs/reference/`. `MATH500` is that
+data set's folder.
 
-The rule is in `findings/ledger.py`. A claim is split into parts, each a figure that must clear a bar. A part is
-**supported** if its whole 95% interval is above the bar. It is **not supported** if the whole interval is below the
-floor: the bar itself or, where the bar stands for "no effect", the bar plus the least effect worth having. Otherwise it
-is **inconclusive**. A part that can stand alone has a verdict of its own, and any other claim needs all its parts. The
-remarks under each table were chosen with the results in view, and change no verdict.
-
-Each rule was fixed before its runs, but for these:
+The models are small: Granite 3.3 2B, SmolLM3-3B and SmolLM2. A verdict holds at this scale, and no further.
 """
-CLOSING = """
-`make findings` writes this page from the runs in `outputs/reference/`. It first makes any that are missing, and
-concludes again, with no model, those that have readings.
-"""
-OLDER_RUNS = """\
-A run marked † is of format 1, and has no readings to conclude again from. Its arithmetic problems, if it has any, may
-repeat at depth 1, so n counts some twice. Its intervals of means are a bootstrap's, which is too narrow with under
-about 24 problems. In the claims' tables, its paired gains have Tango's interval like any others.
-"""
-_DRAWN = ("depth", "scaling", "heads", "layers", "entropy", "budget", "strategies")
-_CAPTIONS = {plot.name: plot.caption for name in _DRAWN for plot in figures_of(name)}
-
-
-def measured(part: Part) -> str:
-    """With a third decimal where two would put an end of the interval on the line that it is judged by."""
-    lines = {round(part.bar, 2), round(part.bar + part.slack, 2)}
-    return format(part.found, ".3f" if lines & {round(part.found.low, 2), round(part.found.high, 2)} else ".2f")
-
-
-def _figure(name: str) -> str:
-    return (
-        f'\n<img src="figures/{name}.png" height="280" alt="Figure: {name.replace("_", " ")}">\n\n*{_CAPTIONS[name]}*'
-    )
-
-
-def _stand_alone(parts: list[Part]) -> bool:
-    return all(part.alone for part in parts)
-
-
-def _verdict_of(part: Part) -> str:
-    if part.verdict != INCONCLUSIVE or math.isnan(part.found.low):
-        return part.verdict
-    # It is settled by clearing the bar, or by falling clearly under the floor: whichever is further off.
-    lines = (part.bar, part.bar + part.slack)
-    furthest = part.bar if part.found.value > sum(lines) / 2 else part.bar + part.slack
-    return f"{part.verdict}: {to_settle(part.found, furthest, unit=part.unit)}"
-
-
-def _claim(claim: Claim, parts: list[Part], run: Run) -> Iterator[str]:
-    overall = "Each part stands alone." if _stand_alone(parts) else f"**{verdict(parts).capitalize()}.**"
-    yield f"\n## {claim.words}\n\n{overall} The control: {claim.control}.\n"
-    yield "| Part | Measured | n | Bar | Floor | Verdict |\n|---|---|---|---|---|---|"
-    for part in parts:
-        bars = f"{part.bar:g} | {part.bar + part.slack:g}"
-        yield f"| {part.what} | {measured(part)} | {part.found.n} | {bars} | {_verdict_of(part)} |"
-    yield from _beside(CONTEXT[claim.parts], run)
-
-
-def _beside(context: Context, run: Run) -> Iterator[str]:
-    yield from [f"\n{context.remark}"] if context.remark else ()
-    if context.shown:
-        yield ""
-        yield from (f"- {name}: {figure}" for name, figure in context.shown(typed(run)).items())
-    yield from [_figure(context.figure)] if context.figure else ()
-
-
-def _ledger(runs: dict[str, Run]) -> Iterator[str]:
-    judged = []
-    for claim in CLAIMS:
-        if set(claim.runs) <= set(runs):
-            judged.append((claim, claim.parts(*(typed(runs[name]) for name in claim.runs))))
-    yield "| Claim | Verdict |\n|---|---|"
-    for claim, parts in judged:
-        anchor = re.sub(r"[^\w-]", "", claim.words.lower().replace(" ", "-"))
-        if _stand_alone(parts):
-            yield from (f"| [{part.alone}](#{anchor}) | {part.verdict} |" for part in parts)
-        else:
-            yield f"| [{claim.words}](#{anchor}) | {verdict(parts)} |"
-    if waiting := len(CLAIMS) - len(judged):
-        yield f"\nThe runs for {waiting} more claims have not been made."
-    for claim, parts in judged:
-        yield from _claim(claim, parts, runs[claim.runs[0]])
-
-
-def _ladder(runs: dict[str, Run]) -> Iterator[str]:
-    yield "\n## Depth against length, in five models\n"
-    yield (
-        "One-pass answers to problems of up to three steps (two of `permutation`), and to their "
-        "[shallow twins](depth.md#depth-against-length). The costs are in log-odds of a right answer, for one step. "
-        "The margin is in nats, on the longest problems of which one step is needed.\n"
-    )
-    yield '<img src="figures/ladder.png" width="760" alt="Accuracy against the steps in a problem, for five models">\n'
-    yield "*A fall of the blue line is the cost of length. The gap down to the orange one is the cost of depth.*\n"
-    yield from ladder.table(runs)
-    yield f"\n{LADDER}"
-
-
-def _cards(runs: dict[str, Run]) -> Iterator[str]:
-    yield "\n## Model cards\n"
-    yield (
-        "GSM8K accuracy, greedy, with worked examples from the training split as chat turns. The rule, fixed "
-        "beforehand in `findings/cards.py`, is that the card's figure lies inside our interval.\n"
-    )
-    yield "| Model | Examples | Measured | n | Cut off | Card | Inside |\n|---|---|---|---|---|---|---|"
-    for name, card in CARDS.items():
-        found = typed(runs[name]).curves.accuracy["think"]
-        depths = runs[name].tables["depth"]
-        cut_off = round((depths["cut_off"] * depths["n"]).sum())
-        model = Path(runs[name].info["model"]["name"]).name
-        inside = "yes" if found.low <= card.score <= found.high else "no"
-        claimed = f"{card.score} ({card.harness})"
-        yield f"| {model} | {card.examples} | {found} | {found.n} | {cut_off} | {claimed} | {inside} |"
-    if plain := runs.get("gsm8k-1.7b"):
-        found = typed(plain).curves.accuracy["think"]
-        yield (
-            f"\nWith {plain.config['asking']['examples']} examples of our own in plain text, which is that preset's "
-            f"default, SmolLM2-1.7B scores {found} (n={found.n})."
-        )
-
-
-ANSWERED = {
-    "study": ("The default study", "These are the answers of `make run`."),
-    "granite-math500": ("The study of a thinking model", "Granite 3.3 2B on MATH-500, in bfloat16."),
-    "exit": ("Early exit from its thoughts", "These are the same 70 thoughts."),
-    "smaller": ("A smaller SmolLM2-1.7B", "This is the default layer report, on chains of sums."),
+_CAUSES = {
+    "hops": "SmolLM2-1.7B, on sums",
+    "hops-sums": "SmolLM3-3B, on sums",
+    "hops-permutation": "SmolLM3-3B, on permutations",
 }
-"""The runs whose own answers the page repeats, each with its heading and opening."""
 
 
-def _answers(run: Run, heading: str, opening: str) -> Iterator[str]:
-    yield f"\n## {heading}\n\n{opening}\n"
-    for result in run.results.values():
-        yield from (f"- **{takeaway.question}** {takeaway.sentence}" for takeaway in answers_of(result))
+def in_sentence(claim: Claim, found: Estimate) -> str:
+    """The claim's own sentence, with its n, bar and floor."""
+    if "{:points}" not in claim.said:
+        spec = re.search(r"{:(.*?)}", claim.said)
+        assert spec
+        lines = (format(line, spec[1].lstrip("+")) for line in (claim.bar, claim.floor))
+        return claim.said.format(found) + " (n={}; bar {}, floor {}).".format(found.n, *lines)
+    value, low, high, bar, floor = (f"{100 * share:z.0f}" for share in (*found[:3], claim.bar, claim.floor))
+    said = claim.said.replace("{:points}", f"{value} points [{low}, {high}]")
+    return f"{said} (n={found.n}; bar {bar}, floor {floor})."
 
 
-def _thinking(run: Run) -> Iterator[str]:
-    yield "\n## A thinking model\n"
-    yield "SmolLM3-3B on GSM8K, sampled as its makers advise. [Thinking models](thinking.md) has the methods.\n"
-    yield '<img src="figures/thought.png" width="720" alt="A thought of SmolLM3-3B, coloured by entropy">\n'
-    yield "*The run's shortest thought.*\n"
-    for result in run.results.values():
-        yield f"**{result.name.capitalize()}**\n"
-        # This run keeps no readings, so its roles can't be worked out by today's rules.
-        yield from (f"- {said}" for said in result.findings if "a step's role" not in said)
-        yield ""
-    yield (
-        "Entropy at first computations is near zero too. By then the operands are on the page, and one such sum is "
-        "easy for this model: its doubt is in the words. Every thought here ended in the right answer, so nothing "
-        "can be said of wrong ones.\n"
+def _image(run: str, figure: str) -> str:
+    return f'\n<img src="figures/{run}-{figure}.png" height="240" alt="The figure {figure} of the run {run}">\n'
+
+
+def _claims(runs: dict[str, Run]) -> Iterator[str]:
+    """Claims that follow each other and rest on one figure share it, and those of one run share its command."""
+    measured = [(claim, claim.measure(runs[claim.run])) for claim in CLAIMS]
+    decided = [(claim, found) for claim, found in measured if claim.verdict(found)]
+    decided.sort(key=lambda pair: list(dict.fromkeys(claim.run for claim in CLAIMS)).index(pair[0].run))
+    for run, of_run in groupby(decided, lambda pair: pair[0].run):
+        yield f"\n    {command(run)}\n"
+        for figure, of_figure in groupby(of_run, lambda pair: pair[0].figure):
+            for claim, found in of_figure:
+                mark = " †" if claim.is_after_the_fact else ""
+                baseline = f" {claim.baseline(runs[run])}" if claim.baseline else ""
+                yield f"- **{claim.words}: {claim.verdict(found)}.**{mark} {in_sentence(claim, found)}{baseline}"
+            yield _image(run, figure)
+
+    yield "## No verdict\n\nTwo cores can't decide these. Each command is meant to, on a GPU, and has not been run.\n"
+    yield from (f"- {claim.words}: `{claim.on_a_gpu}`" for claim, found in measured if not claim.verdict(found))
+    yield from (f"- {words}: `{deciding}`" for words, deciding in UNTESTED.items())
+
+
+def _causes(runs: dict[str, Run]) -> Iterator[str]:
+    yield "\n## Why one pass gives out\n\nThese are the answers of [hops](hops.md), with 95% intervals.\n"
+    for name, heading in _CAUSES.items():
+        yield f"- **{heading}.** {runs[name].summary['hops']['answer']['text']}\n\n      {command(name)}\n"
+
+
+def _heads(rows: pd.DataFrame, value: str) -> str:
+    return listed([f"{row['layer']:.0f}.{row['head']:.0f} ({row[value]:.2f})" for _, row in rows.iterrows()])
+
+
+def _robustness(table: pd.DataFrame) -> str:
+    """The means over all but the first and last layer, and then those two."""
+    deleted = table[table["change"] == "deleted"]["same"]
+    swapped = table[table["change"] == "swapped"]["same"]
+    return (
+        f"{deleted.iloc[1:-1].mean():.0%} for a deleted middle layer, {swapped.iloc[1:-1].mean():.0%} for a swap; "
+        f"{deleted.iloc[0]:.0%} without the first layer, {deleted.iloc[-1]:.0%} without the last"
     )
-    yield _figure("thoughts")
 
 
-def _commands(runs: dict[str, Run]) -> Iterator[str]:
-    """Runs that differ in their seed alone are listed once."""
-    for name, run in runs.items():
-        arm, _, seed = name.rpartition("-")
-        if not (name.startswith("train-") and seed.isdigit()):
-            yield f"- {name}{'' if run.info['format'] > 1 else ' †'}: `{command(name)}`"
-        elif int(seed) == SEEDS[0]:
-            yield f"- {arm}: `{command(name)}`, and so with the seeds {SEEDS[1]} and {SEEDS[2]}"
+def _published(tables: Tables) -> Iterator[str]:
+    yield "## Published results\n\n`findings/published.py` reproduces these through public names.\n"
+    yield "| Result | Published | Ours |\n|---|---|---|"
+    induction = tables["induction"].nlargest(6, "score")
+    ours = f"{_heads(induction[:5], 'score')}; the next has {induction['score'].iloc[5]:.2f}"
+    yield f"| GPT-2's induction heads, by attention | 5.1, 5.5, 6.9, 7.2 and 7.10 | {ours} |"
+    movers = tables["name_movers"]
+    unedited = (movers["value"] - movers["effect"]).iloc[0]
+    ours = f"{unedited:.2f}, on {movers['n'][0]} sentences"
+    yield f"| Its logit difference for the indirect object (Wang et al. 2022) | 3.56 | {ours} |"
+    ours = _heads(movers.nsmallest(3, "effect"), "effect")
+    yield f"| The heads whose direct patch lowers it most: name movers | 9.6, 9.9 and 10.0 | {ours} |"
+    yield f"| And raises it most: negative ones | 10.7 and 11.10 | {_heads(movers.nlargest(2, 'effect'), 'effect')} |"
+    published = "72 to 95%, more in deeper models, and least at the first and last layers"
+    ours = f"GPT-2: {_robustness(tables['layers_gpt2'])}. SmolLM2-360M: {_robustness(tables['layers_deeper'])}"
+    yield f"| Top tokens that outlast deleting or swapping a layer (Lad et al. 2024) | {published} | {ours} |"
+    yield '\n<img src="figures/robustness.png" height="240" alt="Top tokens that stay the same, by layer">'
 
 
-def text(runs: dict[str, Run]) -> str:
-    lines = [OPENING, *(f"- {change}" for change in CHANGED), CLOSING, *_ledger(runs)]
-    for name, words in ANSWERED.items():
-        lines += _answers(runs[name], *words) if name in runs else ()
-    if set(ladder.RUNGS) <= set(runs):
-        lines += _ladder(runs)
-    if set(CARDS) <= set(runs):
-        lines += _cards(runs)
-    if "thinking" in runs:
-        lines += _thinking(runs["thinking"])
-    for name, (heading, context) in ASIDES.items():
-        if name in runs:
-            lines += [f"\n## {heading}", *_beside(context, runs[name])]
-            if not context.shown:
-                (result,) = runs[name].results.values()
-                lines += ["", *(f"- {said}" for said in result.findings)]
-    lines += ["\n## The runs\n", OLDER_RUNS, *_commands(runs)]
-    return "\n".join(lines) + "\n"
+def text(runs: dict[str, Run], published: Tables) -> str:
+    return "\n".join([OPENING, "## Claims", *_claims(runs), *_causes(runs), *_published(published)]) + "\n"
 
 
 def glossary_text() -> str:
-    entries = [f"- **{term.name}.** {term.means}" for term in glossary()]
-    return "\n".join(["# Glossary\n", "A report links its measures to these same definitions.\n", *entries, ""])
+    """The terms that sentences use. A report also defines its tables' headings."""
+    entries = [f"- **{term.name}.** {term.means}" for term in glossary() if term.words]
+    return "\n".join(["# Glossary\n", "A report links its terms to these definitions.\n", *entries, ""])
 
 
-def write_page(runs: dict[str, Run], docs: Path) -> None:
-    draw_all(runs, docs / "figures")
-    (docs / "findings.md").write_text(text(runs), encoding="utf-8")
+def write_page(runs: dict[str, Run], published: Tables, docs: Path) -> None:
+    """The two pages, and every figure that the README or a page shows as figures/RUN-NAME.png."""
+    (docs / "findings.md").write_text(text(runs, published), encoding="utf-8")
     (docs / "glossary.md").write_text(glossary_text(), encoding="utf-8")
+    pages = "".join(path.read_text(encoding="utf-8") for path in [docs.parent / "README.md", *docs.glob("*.md")])
+    for run, name in set(re.findall(r'src="(?:docs/)?figures/([\w-]+)-(\w+)\.png"', pages)):
+        draw_from_run(runs[run], name, docs / f"figures/{run}-{name}.png")
+    by_model = {"GPT-2": published["layers_gpt2"], "SmolLM2-360M": published["layers_deeper"]}
+    draw_robustness(by_model, docs / "figures/robustness.png")
