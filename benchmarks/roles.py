@@ -1,6 +1,9 @@
 """How well the rules for roles agree with model-made labels of R1 distills' thoughts (Bogdan et al. 2025).
 
-python -m benchmarks.roles ../shared/data/roles/sentences.jsonl [--set-aside]
+python -m benchmarks.roles sentences.jsonl [--set-aside]
+
+The labels are of 40 thoughts on ten maths problems, from interp-reasoning/thought-anchors.com. The four problems whose
+names have the lowest SHA-256 are set aside, and the rules were developed on the other six.
 """
 
 import argparse

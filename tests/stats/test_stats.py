@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from probes.analysis.common import SHARE, over_problems
 from probes.records import Estimate
+from probes.stats import inference
 from probes.stats.inference import auroc, difference, discoveries, slope
 from probes.stats.intervals import gain, mean, means, problems_to_settle, proportion, ratios
 from probes.stats.limit import BEYOND, FAILS, LOCATED, crossing, find_limit
@@ -200,3 +201,17 @@ def test_an_interval_stops_at_what_its_measure_can_be():
     free, bounded = over_problems(rows, "share"), over_problems(rows, "share", SHARE)
     assert free.low < 0
     assert bounded == (free.value, 0, min(free.high, 1), 6)
+
+
+def test_a_lead_in_auroc_is_the_difference_of_the_two_and_covers_none():
+    def lead(seed, shift):
+        rng = np.random.default_rng(seed)
+        wrong = np.arange(48) % 2 == 0
+        shared = rng.normal(size=48) + wrong
+        ours, theirs = shared + rng.normal(size=48) + shift * wrong, shared + rng.normal(size=48)
+        found = inference.auroc_lead(ours, theirs, wrong, [0] * 48, range(48))
+        assert found.value == pytest.approx(roc_auc_score(wrong, ours) - roc_auc_score(wrong, theirs))
+        return found
+
+    assert lead(0, 4).low > 0
+    assert sum(found.low <= 0 <= found.high for found in map(lead, range(30), [0] * 30)) >= 27
