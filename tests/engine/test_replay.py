@@ -12,6 +12,7 @@ from probes.engine.hooks.edits import Edit
 from probes.engine.hooks.hooks import Hooks
 from probes.engine.hooks.readers import Reader
 from probes.engine.model.forward import unembed
+from probes.engine.model.sites import EDITABLE
 from probes.engine.runtime import batch
 from probes.engine.runtime.replay import attribute, replay, sweep
 from probes.engine.runtime.score import Branch, Candidate, score
@@ -246,6 +247,31 @@ def test_the_last_mlp_runs_only_where_logits_are_read(kind, monkeypatch):
         close(unedited[row][0], expected)
         close(skipped[row][0], plain_edit(model, trace, 0, lambda before, _: before)[-1:])
         assert of_mlp[row].values[0].norm(dim=-1).min() > 0
+
+
+@pytest.mark.parametrize("kind", [*tiny.PACKED, "granite", "olmo2", "gemma4_text"])
+def test_a_sweep_s_mlps_skip_the_tokens_before_an_edit_and_give_a_whole_pass_s_logits(kind, monkeypatch):
+    monkeypatch.setattr("probes.engine.runtime.passes._WORTH_TRIMMING", 4)
+    model, traces, seen = tiny.model(kind), alike_traces(), []
+    late = {"layers": 0, "positions": lambda trace: [len(trace.ids) - 3]}
+    sites = [site for site in EDITABLE if model.blocks[0].has(site) and (site != "v" or site in model.blocks[0].ports)]
+    variants = [[Edit.scale(site, 0.3, **late)] for site in sites]
+    variants += [[Edit.skip(1, positions=[-2]), Edit.scale("z", 3, **late)], [Edit.knock_out([1, 2], **late)]]
+    *found, unedited = sweep(model, traces, LOGITS, [*variants, []])
+    for edits, values in zip(variants, found, strict=True):
+        (whole,) = replay(model, traces, [LOGITS], edits)
+        for row in range(len(traces)):
+            close(values[row], whole[row].values)
+            assert not torch.equal(values[row], unedited[row])
+
+    def tokens_through_an_mlp(variants):
+        seen.clear()
+        first_part = next(model.blocks[1].mlp.children())
+        with first_part.register_forward_pre_hook(lambda _, args: seen.append(args[0].numel() // model.width)):
+            sweep(model, traces, LOGITS, variants)
+        return sum(seen)
+
+    assert tokens_through_an_mlp(variants[:1]) - tokens_through_an_mlp([[]]) == 3 * len(traces)
 
 
 @pytest.mark.parametrize("kind", EVERY)

@@ -63,8 +63,10 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: HopsOptions) -> 
     shallower = _problems_at(asker, working, options) if working else _one_step_twins(deeper[:n_probed])
     solved = _answered(asker, one_pass, shallower[:n_probed], right=True, most=n_probed)
     failed = _answered(asker, one_pass, deeper, right=False, most=n_probed)
-    tables["probes"] += [_probe(asker, one_pass, solved if working else []), _probe(asker, one_pass, failed)]
-    tables["control"] = [probe_hops(asker, one_pass, solved, [AT_THE_ANSWER], "resid_pre", list(range(n_layers)))]
+    of_solved = _probe(asker, one_pass, solved, [AT_THE_ANSWER, *_sites(asker, one_pass, solved if working else [])])
+    is_control = of_solved.get("hop", pd.Series(dtype=int)) == AT_THE_ANSWER.hop
+    tables["control"] = [of_solved[is_control]]
+    tables["probes"] += [of_solved[~is_control], _probe(asker, one_pass, failed, _sites(asker, one_pass, failed))]
 
     failures = _failures(asker, one_pass, deeper, options.rescue_n)
     tables["rescues"] = [rescue(asker, [case for case, _ in failures], layers)]
@@ -165,7 +167,11 @@ def _failure_rows(failures: list[tuple[StatedMiddle, Outcome]]) -> pd.DataFrame:
     )
 
 
-def _probe(asker: Asker, mode: str, problems: list[Problem]) -> pd.DataFrame:
+def _probe(asker: Asker, mode: str, problems: list[Problem], sites: list[ProbeSite]) -> pd.DataFrame:
+    return probe_hops(asker, mode, problems, sites, "resid_pre", list(range(asker.model.n_layers)))
+
+
+def _sites(asker: Asker, mode: str, problems: list[Problem]) -> list[ProbeSite]:
     """For each hop's value, at the end of every statement and at the answering position. The middle value is also
     looked for at each token from the end of its step on."""
     model = asker.model
@@ -193,4 +199,4 @@ def _probe(asker: Asker, mode: str, problems: list[Problem]) -> pd.DataFrame:
     if any(start > case.step.stop for case in cases for start in in_last_statement(0, case.own)):
         for offset in range(_MOST_TOKENS_PROBED):
             sites.append(ProbeSite(hops[-1] - 1, f"{LAST_STATEMENT} + {offset}", partial(in_last_statement, offset)))
-    return probe_hops(asker, mode, problems, sites, "resid_pre", list(range(model.n_layers)))
+    return sites

@@ -143,6 +143,10 @@ class Hooks:
         read = [chosen[row] for chosen in self.positions[: len(self.readers)] if chosen[row]]
         return (min(p[0] for p in read), max(p[-1] for p in read)) if read else None
 
+    def first_edited(self, row: int) -> int | None:
+        """The first position of a trace that any edit changes."""
+        return min((chosen[row][0] for chosen in self.positions[len(self.readers) :] if chosen[row]), default=None)
+
     def logit_positions(self, rows: Sequence[int]) -> dict[int, Sequence[int]]:
         """By row, where any reader wants the logits."""
         readers = self.at_site.get(("logits", self.model.n_layers - 1), ())

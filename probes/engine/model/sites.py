@@ -60,6 +60,13 @@ class Block:
             return self.has_middle
         return site in self.ports or site == "lens" or (site in ("pattern", "v") and "z" in self.ports)
 
+    def is_inside_mlp(self, site: str) -> bool:
+        """Whether this site lies on a part of the MLP, as its neurons do."""
+        if site not in self.ports or self.mlp is None:
+            return False
+        module = self.ports[site].module
+        return module is not self.mlp and module in self.mlp.modules()
+
 
 def from_hook_name(name: str) -> tuple[str, int] | None:
     """The site and layer of a name such as `blocks.3.attn.hook_z`."""

@@ -11,12 +11,12 @@ from probes.engine.model.forward import Packed
 from probes.engine.model.model import Model
 
 from .attention import Watched
-from .blocks import run_blocks
+from .blocks import Reuse, run_blocks
 from .pack import Pack, with_room
 from .repeats import Repeats
 
 _WORTH_TRIMMING = 64
-"""Tokens that a pass must be able to spare its last MLP. Fewer would not pay for the indexing."""
+"""Tokens that a pass must be able to spare an MLP. Fewer would not pay for the indexing."""
 
 
 @dataclass
@@ -37,8 +37,10 @@ class Pass:
         blocks: range | None = None,
         residual: Packed | None = None,
         read: Mapping[int, Sequence[int]] | None = None,
+        written: dict[int, Packed] | None = None,
     ) -> Packed:
-        """`read` has, by row and in order, the only positions at which the caller will use the output."""
+        """`read` has, by row and in order, the only positions at which the caller will use the output. `written` has,
+        by layer, what the MLPs wrote in this pass with no edit."""
         blocks = range(self.model.n_layers) if blocks is None else blocks
         if self.watched:
             self.watched.watch = None
@@ -49,7 +51,20 @@ class Pass:
             # A hook wants each row's own tokens, and an edit may treat two equal ones differently.
             if self.repeats and not hooks.wanted and not torch.is_grad_enabled():
                 return self._run_distinct(self.repeats, blocks, residual, only)
-            return run_blocks(self.model, torch.tensor(self.ids), self.inputs, blocks, residual, self.watched, only)
+            reuse = self._reuse(hooks, written) if written else None
+            ids = torch.tensor(self.ids)
+            return run_blocks(self.model, ids, self.inputs, blocks, residual, self.watched, only, reuse)
+
+    def _reuse(self, hooks: Hooks, written: dict[int, Packed]) -> Reuse | None:
+        """None where it would spare too few tokens, or a hook inside an MLP wants them all."""
+        if any(self.model.blocks[layer].is_inside_mlp(site) for site, layer in hooks.wanted):
+            return None
+        from_first_edit = {}
+        for segment in self.segments:
+            first = hooks.first_edited(segment.row)
+            from_first_edit[segment.row] = () if first is None else range(first, segment.positions.stop)
+        reached = tokens_at(self.segments, from_first_edit) or [0]
+        return Reuse(reached, written) if len(self.ids[0]) - len(reached) >= _WORTH_TRIMMING else None
 
     def _needing_last_mlp(self, read: Mapping[int, Sequence[int]]) -> list[int] | None:
         """The tokens that need the last block's MLP, or None for all. No other token's output depends on it."""

@@ -14,7 +14,7 @@ from probes.engine.hooks.hooks import Hooks
 from probes.engine.hooks.readers import Activation, Reader, Reading, Where
 from probes.engine.model.forward import Packed, attach
 from probes.engine.model.model import Model
-from probes.engine.model.sites import BY_HEAD
+from probes.engine.model.sites import BY_HEAD, Port
 from probes.records import Trace
 
 from .batch import PackedBatch, in_batches
@@ -90,7 +90,8 @@ def sweep(
 ) -> list[list[Values]]:
     """For each variant (a set of edits), a logits reader's values on each trace.
 
-    The unedited pass runs once. Each variant then resumes from the saved input of its first edited layer.
+    The unedited pass runs once. Each variant then resumes from the saved input of its first edited layer, and in
+    short traces its MLPs work only from the first edited position on.
     """
     assert reader.site == "logits"
     for instrument in (reader, *chain(*variants)):
@@ -99,30 +100,48 @@ def sweep(
     spans = _spans(unedited)
     found = [[torch.zeros(1, 0)] * len(traces) for _ in variants]
     starts = [_resume_point(model, edits) for edits in variants]
+    resumed = {layer for layer, _ in starts if layer < model.n_layers}
+    mlps = _reusable_mlps(model, traces, variants, min(resumed, default=model.n_layers))
 
     def work(batch: Batch) -> None:
         passes = list(batch.feed(_unfed(batch, traces, spans), last=True))
         read = unedited.logit_positions(batch.rows)
         saved: list[dict[int, Packed]] = [{} for _ in passes]
-        for planned, inputs in zip(passes, saved, strict=True):
+        written: list[dict[int, Packed]] = [{} for _ in passes]
+        for planned, inputs, outputs in zip(passes, saved, written, strict=True):
             with ExitStack() as stack:
-                for layer in {layer for layer, _ in starts if layer < model.n_layers}:
-                    stack.enter_context(
-                        attach(model.blocks[layer].ports["resid_pre"], partial(_save, planned, inputs, layer))
-                    )
+                for layer in resumed:
+                    port = model.blocks[layer].ports["resid_pre"]
+                    stack.enter_context(attach(port, partial(_save, planned, inputs, layer)))
+                for layer, port in mlps.items():
+                    stack.enter_context(attach(port, partial(_save, planned, outputs, layer)))
                 inputs[model.n_layers] = planned.run(Hooks(model, traces, rows=batch.rows), read=read)
         for edits, (layer, first), values in zip(variants, starts, found, strict=True):
             hooks = Hooks(model, traces, [reader], edits, batch.rows)
             # Skipped blocks need not run at all, unless the batch has tokens of its own that no edit may touch.
             first = first if all(traces[row].start <= batch.shared for row in batch.rows) else layer
-            for planned, inputs in zip(passes, saved, strict=True):
+            for planned, inputs, outputs in zip(passes, saved, written, strict=True):
                 residual = inputs[layer] if first else None
-                hooks.read_logits(planned.run(hooks, range(first, model.n_layers), residual, read))
+                hooks.read_logits(planned.run(hooks, range(first, model.n_layers), residual, read, outputs))
             for row in batch.rows:
                 values[row] = hooks.values(0, row)
 
-    in_batches(model, traces, spans, work, len(set(starts)) * model.width * model.dtype.itemsize)
+    in_batches(model, traces, spans, work, (len(set(starts)) + len(mlps)) * model.width * model.dtype.itemsize)
     return found
+
+
+def _reusable_mlps(
+    model: Model, traces: Sequence[Trace], variants: Sequence[Sequence[Edit]], first: int
+) -> dict[int, Port]:
+    """By layer from `first` on, the MLPs' outputs that are worth keeping. Of a long trace they would take too much
+    memory, and the last block's MLP is trimmed anyway."""
+    longest = max((len(trace.ids) - trace.start for trace in traces), default=0)
+    is_packed = all(len(trace.ids) <= model.packed_up_to for trace in traces)
+    spares_tokens = any(edit.positions != "problem" for edit in chain(*variants))
+    if not (model.can_trim and is_packed and spares_tokens) or model.edits or longest > model.chunk:
+        return {}
+    layers = range(first, model.n_layers - 1)
+    return {layer: Port(mlp, is_input=False) for layer in layers if (mlp := model.blocks[layer].mlp)}
 
 
 def _resume_point(model: Model, edits: Sequence[Edit]) -> tuple[int, int]:
@@ -136,8 +155,8 @@ def _resume_point(model: Model, edits: Sequence[Edit]) -> tuple[int, int]:
     return layer, first
 
 
-def _save(planned: Pass, inputs: dict[int, Packed], layer: int, x: Packed) -> Packed:
-    inputs[layer] = planned.for_every_token(x)
+def _save(planned: Pass, saved: dict[int, Packed], layer: int, x: Packed) -> Packed:
+    saved[layer] = planned.for_every_token(x).clone()  # some blocks add to their MLP's output in place
     return x
 
 
