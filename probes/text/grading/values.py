@@ -78,6 +78,7 @@ _WORDS_BETWEEN = {
 }
 """Mathematics in words, as LaTeX. `#` is the value beside the words, and `@` the one after them. `f` is a function
 that we don't work out: its value equals no number."""
+_MODULUS = re.compile(r"(?:\\[ ,;]| ){0,2}\(?\\?[bp]?mod(?:ulo)? ?\{?(\d{1,18})\}?\)?")
 _ANY_WORDS = re.compile("|".join(filter(None, [*_WORDS_BEFORE, *_WORDS_AFTER, *_WORDS_BETWEEN])))
 
 
@@ -93,6 +94,8 @@ def read_whole(text: str, start: int, end: int) -> Found | None:
     value = plain_number(written)
     if value is None:
         value = _right_side(written)
+    if value is None:
+        value = _residue(written)
     if value is None and not is_expression(written):
         spelled = find_spelled(written)
         value = spelled[0].value if len(spelled) == 1 and not re.search(r"\d", written) else None
@@ -109,6 +112,13 @@ def _right_side(equation: str) -> Fraction | None:
     return plain_number(rest.rpartition("=")[2])
 
 
+def _residue(written: str) -> Fraction | None:
+    """`2 (mod 5)` gives 2. `7 mod 3` is yet to be worked out, and gives none."""
+    modulus = _MODULUS.search(written)
+    value = plain_number(written[: modulus.start()]) if modulus and modulus.end() == len(written) else None
+    return value if modulus and value is not None and 0 <= value < int(modulus[1]) else None
+
+
 def find_values(text: str, stated: bool, symbolic: bool) -> list[Found]:
     """In order, without those that the text denies. `stated` says that the text follows a marker. Where the gold is
     `symbolic`, each stretch of mathematics is read whole. Otherwise only those are that would lose their meaning."""
@@ -121,7 +131,7 @@ def find_values(text: str, stated: bool, symbolic: bool) -> list[Found]:
     if _ANY_WORDS.search(text):
         found = _with_words(text, found)
     kept = []
-    for one in found:
+    for one in _with_moduli(text, found):
         start, end = one.span
         if not _NEGATED.search(text, max(0, start - 16), start) and not CALLED_WRONG.match(text, end):
             kept.append(one._replace(is_percent=True) if PERCENT.match(text, end) else one)
@@ -162,6 +172,21 @@ def _with_words(text: str, found: list[Found]) -> list[Found]:
                 written = re.sub(r"^\((.* )(\d+)\)\^", r"\1\2^", written)  # in "3 times 10 to the 4", 10 is raised
                 break
         joined.append(one if (start, end) == one.span else Found((start, end), written, plain_number(written)))
+    return joined
+
+
+def _with_moduli(text: str, found: list[Found]) -> list[Found]:
+    """A modulus is part of the value before it."""
+    joined: list[Found] = []
+    for one in found:
+        start, end = one.span
+        if joined and end <= joined[-1].span[1]:
+            continue
+        if modulus := _MODULUS.match(text, end):
+            written = text[start : modulus.end()]
+            joined.append(Found((start, modulus.end()), written, _residue(written)))
+        else:
+            joined.append(one)
     return joined
 
 
