@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 import probes
-from probes.analysis.entropy.measure import entropy_of
+from probes.methods import entropy_of
 from probes.modes.prompts import make_prompt
 from probes.modes.templates import load_mode
 from probes.records import Trace

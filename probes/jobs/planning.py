@@ -136,6 +136,5 @@ def _seconds_a_token(model: Model, like: Trace) -> tuple[float, float]:
         replay(model, [trace], [Reader("logits", token_logprob, positions="predicting")])
         return (time.perf_counter() - began) / len(ids)
 
-    scale = model.unit // 64  # a GPU takes larger batches
     timed(_TIMED_ROWS)  # the first pass sets up what later ones use
-    return timed(scale * _TIMED_TOKENS), _WRITING_OVERHEAD * timed(scale * _TIMED_ROWS)
+    return timed(model.work_scale * _TIMED_TOKENS), _WRITING_OVERHEAD * timed(model.work_scale * _TIMED_ROWS)

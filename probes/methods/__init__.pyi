@@ -18,6 +18,7 @@ from .toolkit import Where as Where
 from .toolkit import check_is_empty as check_is_empty
 from .toolkit import check_room as check_room
 from .toolkit import count_weights as count_weights
+from .toolkit import entropy_of as entropy_of
 from .toolkit import filled_at_once as filled_at_once
 from .toolkit import find_values as find_values
 from .toolkit import locate_numbers as locate_numbers

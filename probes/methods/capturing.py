@@ -1,7 +1,6 @@
 """Write activations to disk as they come, with a table that labels each row. None is held after its pass."""
 
 import json
-import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -246,7 +245,7 @@ def _locked(folder: Path) -> Any:
 
 def _units(model: Model, traces: Sequence[Trace], start: int) -> Iterator[range]:
     """An interruption loses only the unit under way."""
-    most = min(model.unit_tokens, _MOST_TOKENS_A_UNIT * math.ceil(model.unit / 64))
+    most = min(model.unit_tokens, _MOST_TOKENS_A_UNIT * model.work_scale)
     tokens = 0
     for index in range(start, len(traces)):
         tokens += len(traces[index].ids) - traces[index].start

@@ -14,6 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from probes.engine.hooks.metrics import entropy_of
 from probes.engine.model.forward import attach, unembed
 from probes.engine.model.model import Model
 from probes.engine.model.rounding import matrix_of
@@ -63,10 +64,8 @@ class Divergence:
         parts = zip(self._original.split(_LOGITS_AT_ONCE), torch.cat(outputs).split(_LOGITS_AT_ONCE), strict=True)
         for original, other in parts:
             ours, theirs = unembed(self.model, torch.cat([original, other])).log_softmax(-1).chunk(2)
-            probabilities = ours.exp()
-            kl = (probabilities * (ours - theirs)).nansum(-1).clamp(min=0)
-            entropy = -(probabilities * ours).nansum(-1)
-            by_token.append(torch.stack([kl, entropy, (ours.argmax(-1) == theirs.argmax(-1)).float()]).cpu())
+            kl = (ours.exp() * (ours - theirs)).nansum(-1).clamp(min=0)
+            by_token.append(torch.stack([kl, entropy_of(ours), (ours.argmax(-1) == theirs.argmax(-1)).float()]).cpu())
         kls, entropies, is_same = torch.cat(by_token, dim=1)
         unsure = torch.where(entropies >= entropies.quantile(_UNSURE), kls, torch.nan)
         sizes = [len(output) for output in outputs]

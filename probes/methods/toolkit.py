@@ -4,6 +4,7 @@
 from probes.engine.generation.sampling import Sampling
 from probes.engine.hooks.metrics import (
     Logits,
+    entropy_of,
     next_ids,
     nothing,
     predicting,

@@ -22,7 +22,7 @@ from probes.analysis.common import identity, replayed_tokens, spread, working_pa
 from probes.analysis.planning import reasoning_first
 from probes.analysis.replays import Arrays, ReadRequest, read, settling_request
 from probes.analysis.tidy import stacked
-from probes.methods import Layout, Logits, Sampling, Vocabulary, Where, locate_numbers, token_logprob
+from probes.methods import Layout, Logits, Sampling, Vocabulary, Where, entropy_of, locate_numbers, token_logprob
 from probes.methods.cuts import Cut, step_ends
 from probes.methods.forcing import answer_call, has_room, score_answers, write_answers
 from probes.modes.asker import Asker
@@ -87,12 +87,6 @@ def measure(asker: Asker, modes: Sequence[str] | None, options: EntropyOptions) 
         tables["settling"], tables["settling_answers"] = _settling(asker, traces[main], options)
     facts = {"modes": list(traces), "one_pass": one_pass, "unit": options.unit, "settles": settles}
     return Readings(tables, facts | {"model": asker.model.name})
-
-
-def entropy_of(logits: Logits) -> Float[Tensor, "position"]:
-    """−Σ p log p of the raw distribution, in nats."""
-    logprobs = logits.log_softmax(-1).clamp_(min=-1e4)  # or a barred token would give 0 × inf
-    return -logprobs.exp().mul_(logprobs).sum(-1)
 
 
 @lru_cache(maxsize=1)

@@ -45,7 +45,7 @@ class Half:
 
 def halves(asker: Asker, traces: Sequence[Trace]) -> tuple[Half, Half] | None:
     """The choosing and the held-out one, with right and wrong traces alike. None if either has no trace."""
-    scale = asker.model.without_server().unit // 64
+    scale = asker.model.work_scale
     found = []
     for is_wanted in (False, True):
         taken: list[Trace] = []

@@ -135,7 +135,7 @@ def _greedy_order(half: Half, alone: dict[int, dict[str, Any]]) -> list[int]:
         if len(order) == most_removed(model.n_layers):
             break
         kl_so_far = tried[best]
-        candidates = sorted(added, key=added.__getitem__)[: CANDIDATES * model.without_server().unit // 64]
+        candidates = sorted(added, key=added.__getitem__)[: CANDIDATES * model.work_scale]
         tried = {layer: lost["kl"].mean() for layer, lost in _try(half, sorted(order), candidates).items()}
         added |= {layer: kl - kl_so_far for layer, kl in tried.items()}
     return order

@@ -87,7 +87,7 @@ def _attribution(half: Half) -> dict[str, float]:
     traces = []
     tokens = 0
     for trace in half.traces:
-        if tokens < ATTRIBUTED_TOKENS * half.asker.model.without_server().unit // 64:
+        if tokens < ATTRIBUTED_TOKENS * half.asker.model.work_scale:
             traces.append(trace)
             tokens += len(trace.ids) - trace.start
 

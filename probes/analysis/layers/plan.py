@@ -62,7 +62,7 @@ def stages(asker: Asker, modes: Sequence[str] | None, options: LayersOptions, pi
 
 def _smaller_stages(asker: Asker, seen: ModePilot, pilot: Pilot) -> list[Stage]:
     model = asker.model
-    scale = model.without_server().unit // 64
+    scale = model.work_scale
     output = max(1, min(seen.output_tokens, scale * REACH))
     traces = min(len(asker.problems) / 2, max(FEWEST_FOR_INTERVAL, scale * SCORED_TOKENS / output))
     a_pass = seen.example_tokens + traces * (seen.question_tokens + output)

@@ -37,6 +37,12 @@ def token_log_odds(logits: Logits, at: Where) -> Float[Tensor, "position"]:
     return logits.gather(1, ids)[:, 0] - logits.scatter(1, ids, -torch.inf).logsumexp(-1)
 
 
+def entropy_of(logits: Logits) -> Float[Tensor, "position"]:
+    """−Σ p log p of the raw distribution, in nats."""
+    logprobs = logits.log_softmax(-1).clamp_(min=-1e4)  # or a barred token would give 0 × inf
+    return -logprobs.exp().mul_(logprobs).sum(-1)
+
+
 def logprob(model: Model, of: Positions) -> Reader:
     """The log-probability of each token at these positions. Nothing predicts a trace's first token."""
 

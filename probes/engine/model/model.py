@@ -330,6 +330,11 @@ class Model:
         return digest(self._weights, [edit.description for edit in self.edits]) if self.edits else self._weights
 
     @property
+    def work_scale(self) -> int:
+        """How many times a CPU's amount of work this device is given at once."""
+        return 1 if self.device.type == "cpu" else 8
+
+    @property
     def unit(self) -> int:
         """Traces in one unit of saved work: enough to fill batches, few enough that an interruption loses little."""
         return 64 if self.device.type == "cpu" and not self.server else 512
