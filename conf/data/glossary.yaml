@@ -90,7 +90,7 @@ health scores:
   words: RIC|CDR|MCI|PS2R
   columns: [health.score, health.mean, flagged, bands]
 held out:
-  means: Problems that played no part in training the model, or in choosing the head, layer or threshold that is being reported. For a choice, they are half of the problems.
+  means: Problems that played no part in training the model, or in choosing the head, layer or threshold that is being reported.
   words: held[- ]out
 hop:
   means: One step on the chain that leads to the answer. A block reads a hop when it takes the hop's operand from where it is stated. The hop arrives when its effect reaches the position that answers.
@@ -129,7 +129,7 @@ margin:
   means: How much likelier the model finds the right answer than another, in nats. For a problem the other is its twin's answer, and for a layer's effect it is a guess.
   words: margin
 middle value:
-  means: The value that the last step of a chain starts from. The deadline is the last layer at which patching it in still mends a wrong answer.
+  means: The value that the last step of a chain starts from. The deadline is the last layer at which patching it in mends half as many wrong answers as at its best.
   words: middle value|deadline
 mode:
   means: A way of asking. In direct the model answers at once, in one pass. In think it writes steps after worked examples. In native its own thinking block is on.
@@ -161,7 +161,7 @@ position matched:
   columns: [matched, q, significant]
 probe:
   means: A linear classifier that is fitted to read a value from the residual stream. It shows that the value is there, and not that the model uses it.
-  words: probes?
+  words: (?<!reasoning-)probes?
 reader:
   means: A function that sees one kind of activation inside the model, and keeps what it needs of it. What it keeps is a reading.
 recipe:

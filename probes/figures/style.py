@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,8 @@ _SIGNED = LinearSegmentedColormap.from_list(
     "signed", [(0, "#E4F7FF"), (0.5, "#D0D0D0"), (0.75, "#D55E00"), (1, "#3A1200")]
 )
 """Pale blue below zero, grey at it, and orange above. It darkens all the way, so that in grey a sign is not lost."""
+_SERIES: WeakKeyDictionary[Any, dict[Any, dict[str, Any]]] = WeakKeyDictionary()
+"""By figure, the look of each series that it has so far."""
 COLUMN = 3.5
 """Inches: one column of a two-column paper."""
 
@@ -105,16 +108,24 @@ def looks(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
     return found
 
 
+def _series(ax: Axes, groups: list[tuple[Any, pd.DataFrame]]) -> dict[Any, dict[str, Any]]:
+    """A figure has one legend, so a group looks the same in all its panels, whichever others they have."""
+    drawn = _SERIES.setdefault(ax.figure, {})
+    for name, look in looks([*drawn, *(name for name, _ in groups)]).items():
+        drawn.setdefault(name, look)
+    return drawn
+
+
 def curves(ax: Axes, table: pd.DataFrame, x: str, y: str, by: str | None = None, **line: Any) -> None:
     """A line for each value of `by`, in a band where the table has `y`'s interval."""
     table = table.dropna(subset=[x, y]).sort_values(x, kind="stable")
     groups = list(table.groupby(by, sort=False)) if by else [(line.pop("label", None), table)]
-    look = looks(name for name, _ in groups)
-    for index, (name, rows) in enumerate(groups):
+    look = _series(ax, groups) if by else looks([groups[0][0]])
+    for name, rows in groups:
         how: dict[str, Any] = look[name] | {"label": name} | line
         if len(rows) > _MOST_MARKERS:
             how["marker"] = ""
-            how.setdefault("linestyle", _DASHES[index % len(_DASHES)])  # so that they still differ in grey
+            how.setdefault("linestyle", _DASHES[list(look).index(name) % len(_DASHES)])  # so that they still differ in grey
         xs = rows[x].astype(float)
         ax.plot(xs, rows[y], **how)
         if f"{y}_low" in rows and len(rows) > 1:
@@ -129,7 +140,7 @@ def dots(ax: Axes, table: pd.DataFrame, label: str, x: str, by: str | None = Non
     """A line of the plot for each value of `label`, with `x` and its interval."""
     places = {name: place for place, name in enumerate(dict.fromkeys(table[label]))}
     groups = list(table.groupby(by, sort=False)) if by else [(None, table)]
-    look = looks(name for name, _ in groups)
+    look = _series(ax, groups) if by else looks([None])
     for index, (name, rows) in enumerate(groups):
         offset = (index - (len(groups) - 1) / 2) * 0.6 / len(groups)
         ys = np.array([places[value] for value in rows[label]]) + offset

@@ -103,6 +103,7 @@ def test_any_trace_s_prompt_and_output_can_be_read_and_copied(run, visit):
     page.click("#list >> text=q2")
     assert (text_of(page), page.locator("#trace-a .step", has_text="✗").count()) == (SOUND, 0)
     assert page.locator("#trace-a .forced").count() == 0
+    assert [mark in page.inner_text("#marks") for mark in ("shaded", "✗", "●")] == [True, False, False]
     assert page.text_content("#trace-a .attention").endswith("not kept for this trace. These have it: q0 ")
 
 

@@ -135,3 +135,11 @@ def test_a_name_that_starts_with_an_underscore_keeps_its_legend_entry():
     curves(ax, pd.DataFrame({"x": [1, 1], "y": [0, 1], "run": ["_base", "tuned"]}), "x", "y", "run")
     ax.axhline(0.5)
     assert {text.get_text() for text in legend(figure).legends[0].get_texts()} == {"_base", "tuned"}
+
+
+def test_a_series_looks_the_same_in_a_panel_that_lacks_another():
+    figure, (left, right) = panels(["", ""])
+    curves(left, pd.DataFrame({"x": 1, "y": 0, "line": ["start", "example"]}), "x", "y", "line")
+    curves(right, pd.DataFrame({"x": 1, "y": 0, "line": ["start", "step", "example"]}), "x", "y", "line")
+    drawn = {(line.get_label(), line.get_color(), line.get_marker()) for ax in figure.axes for line in ax.get_lines()}
+    assert len(drawn) == len({colour for _, colour, _ in drawn}) == 3

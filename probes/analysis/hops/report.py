@@ -120,7 +120,7 @@ def _with_every_layer(rows: pd.DataFrame) -> pd.DataFrame:
 
 _OWN_VALUE = "a probe reads the model's own middle value"
 _MARKS = {
-    "deadline": "The dotted line is the deadline: the last layer at which the patch helps.",
+    "deadline": "The dotted line is the deadline: the last layer at which the patch keeps half its best effect.",
     _OWN_VALUE: "The dashed line is a probe's accuracy at its best place, and shows whether the model has the value.",
 }
 
@@ -223,7 +223,7 @@ TABLES = [
 ]
 METHODS = {
     "hops_rescue": "Failing problems were given their middle value as text and by a patch, had the start value hidden "
-    "from their last step, and were back-patched, each beside a sham. Layers were chosen on one half of the failures, "
+    "from their last step, and were back-patched, each beside a sham. Layers were chosen on some of the failures, "
     "and scored on up to {hops[rescue_n]} others.",
     "hops_map": "Each hop was mapped by activation patching of the residual, from a corrupted prompt with one "
     "operand changed, on up to {hops[causal_n]} pairs at up to {hops[layers]} evenly spaced layers, and at every "

@@ -98,9 +98,17 @@ class Viewer {
       this.drawList(chosen, open, Number(state.get("page")) || 0);
 
       const hasOpened = [await this.drawSide("a", open, state), await this.drawSide("b", open, state)].some(Boolean);
+      this.drawCaption();
       if (mayScroll) this.scroll(hasOpened && state.has("a"));
       document.getElementById("viewer").dataset.address = location.hash;
     });
+  }
+
+  // It explains only the marks that the open traces have.
+  drawCaption() {
+    for (const sentence of document.querySelectorAll("#marks > span")) {
+      sentence.hidden = !document.querySelector(`#open ${sentence.dataset.describes}`);
+    }
   }
 
   scroll(toTrace) {
