@@ -125,7 +125,8 @@ def curves(ax: Axes, table: pd.DataFrame, x: str, y: str, by: str | None = None,
         how: dict[str, Any] = look[name] | {"label": name} | line
         if len(rows) > _MOST_MARKERS:
             how["marker"] = ""
-            how.setdefault("linestyle", _DASHES[list(look).index(name) % len(_DASHES)])  # so that they still differ in grey
+            dashes = _DASHES[list(look).index(name) % len(_DASHES)]  # so that they still differ in grey
+            how.setdefault("linestyle", dashes)
         xs = rows[x].astype(float)
         ax.plot(xs, rows[y], **how)
         if f"{y}_low" in rows and len(rows) > 1:

@@ -134,7 +134,8 @@ def _listed(one: ShownTrace, unit: str) -> dict[str, Any]:
     row["length"] = lengths([trace], unit)[0]
     if "tokens" in one.rows:
         tokens = one.rows["tokens"]
-        is_counted = (tokens["class"] != "layout") & (tokens["part"] == working_part([trace]))
+        part = working_part([trace])
+        is_counted = (tokens["class"] != "layout") & (tokens.get("part", part) == part)
         row["entropy"] = tokens["entropy"][is_counted].astype(float).mean()
     return row
 
