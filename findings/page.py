@@ -31,7 +31,8 @@ The models are small: Granite 3.3 2B, SmolLM3-3B and SmolLM2. A verdict holds at
 """
 _CAUSES = {
     "hops": "SmolLM2-1.7B, on sums",
-    "hops-sums": "SmolLM3-3B, on sums",
+    "hops-two-sums": "SmolLM3-3B, on two-step sums",
+    "hops-sums": "SmolLM3-3B, on deeper sums",
     "hops-permutation": "SmolLM3-3B, on permutations",
 }
 
