@@ -93,7 +93,7 @@ def _wait(run: Run) -> Estimate:
 
 
 def _heads_needed(run: Run) -> Estimate:
-    return _within(widened(_typed(run, "heads").verdict.need.excess), -1, 1)
+    return widened(_typed(run, "heads").verdict.need.excess).within(-1, 1)
 
 
 def _lost_with_words(run: Run) -> Estimate:
@@ -112,7 +112,7 @@ def _entropy_over_length(run: Run) -> Estimate:
 
 
 def _after_settling(run: Run) -> Estimate:
-    return _within(widened(_typed(run, "entropy").thought_settling.share_after), 0, 1)
+    return widened(_typed(run, "entropy").thought_settling.share_after).within(0, 1)
 
 
 def _after_stating(run: Run) -> str:
@@ -136,10 +136,6 @@ def _back_patching(run: Run) -> Estimate:
 
 def _cell(row: pd.Series, name: str) -> Estimate:
     return Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"], int(row["n"]))
-
-
-def _within(found: Estimate, least: float, most: float) -> Estimate:
-    return found._replace(low=max(least, found.low), high=min(most, found.high))
 
 
 _QWEN = "model=qwen3-8b task=math500"

@@ -208,9 +208,7 @@ SHARE = (0.0, 1.0)
 
 def over_problems(rows: pd.DataFrame, column: str, bounds: tuple[float, float] = (-np.inf, np.inf)) -> Estimate:
     """The mean over families of each family's mean of the column. Its confidence interval stops at the `bounds` of
-    what the column can hold, which costs no coverage."""
+    what the column can hold."""
     if not len(rows):
         return NOTHING
-    found = mean(rows[column].astype(float), rows["family"])
-    low, high = np.clip([found.low, found.high], *bounds).tolist()
-    return found._replace(low=low, high=high)
+    return mean(rows[column].astype(float), rows["family"]).within(*bounds)

@@ -45,6 +45,11 @@ class Estimate(NamedTuple):
         """In words, for one that has no confidence interval."""
         return "too few for an interval" if self.n < FEWEST_FOR_INTERVAL else "too few or too alike for an interval"
 
+    def within(self, least: float, most: float) -> Estimate:
+        """Cut to what the quantity can be, which costs the interval no coverage."""
+        value, low, high = (bound if math.isnan(bound) else float(min(max(bound, least), most)) for bound in self[:3])
+        return Estimate(value, low, high, self.n)
+
     def columns(self, name: str) -> dict[str, float]:
         """As cells of a table row: `name`, `name_low` and `name_high`."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}

@@ -160,6 +160,11 @@ def mapped(read, layers, depth):
     return ANALYSIS.conclude(Readings({"answers": maps.assign(right=False), "maps": maps}, facts))
 
 
+def test_an_interval_holds_only_blocks_that_exist():
+    first, last = mapped([0, 23], range(24), depth=2).hops
+    assert (first.read.low, last.read.high) == (0, 23)
+
+
 @pytest.mark.parametrize("block", [16, 17, 18, 19])
 def test_a_block_between_patched_layers_is_given_as_the_range(block):
     (hop,) = mapped([block], [0, 8, 16, 20, 23], depth=1).hops

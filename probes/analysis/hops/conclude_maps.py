@@ -92,8 +92,8 @@ def hops_of(rows: pd.DataFrame, table: pd.DataFrame, n_layers: int) -> list[HopL
         stays = _mean_layers(of_case, _operand_places(of_case), n_layers)
         there = _mean_layers(of_case, [ANSWERING], n_layers)
         last = n_layers - 1
-        read = Estimate(stays.value - 1, stays.low - 1, stays.high - 1, stays.n)
-        arrives = Estimate(last - there.value, last - there.high, last - there.low, there.n)
+        read = Estimate(stays.value - 1, stays.low - 1, stays.high - 1, stays.n).within(0, last)
+        arrives = Estimate(last - there.value, last - there.high, last - there.low, there.n).within(0, last)
         found.append(HopLayers(mode=mode, depth=int(depth), hop=int(hop), read=read, arrives=arrives))
     return found
 
@@ -126,7 +126,8 @@ def _later_by(rows: pd.DataFrame, first_hop: int, last_hop: int, n_layers: int) 
         return bootstrap(statistic, len(families))
 
     middle = difference("moved", "moved")
-    return middle._replace(low=difference("least", "most").low, high=difference("most", "least").high)
+    widest = middle._replace(low=difference("least", "most").low, high=difference("most", "least").high)
+    return widest.within(1 - n_layers, n_layers - 1)
 
 
 def hops_table(hops: list[HopLayers]) -> pd.DataFrame:
