@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow
 from pyarrow import parquet
 
@@ -22,6 +23,8 @@ REFERENCE = Path("outputs/reference")
 WHOLE = Path("outputs/findings")
 BULKY = ("tokens.parquet", "steps.csv", "concentration.csv", "heads.csv")
 """A copy is kept without these tables, which `conclude_run` gives back from its readings."""
+_LARGE = 2e6
+"""Bytes. A table of readings above this size keeps 11 significant bits of each float32, as half precision would."""
 CREDIT = (
     "The problems in this run are from MATH-500 (Hendrycks et al. 2021, as chosen by Lightman et al. 2023), via "
     "rasbt/reasoning-from-scratch."
@@ -48,6 +51,11 @@ def keep(name: str, run: Path, copy: Path) -> None:
 
 def _compress(path: Path) -> None:
     table = parquet.read_table(path)
+    for index, field in enumerate(table.schema):
+        if field.type == pyarrow.float32() and path.stat().st_size > _LARGE:
+            fraction, exponent = np.frexp(table[index].to_numpy())
+            rounded = np.ldexp(fraction.astype(np.float16).astype(np.float32), exponent)
+            table = table.set_column(index, field, [rounded])
     floats = [field.name for field in table.schema if pyarrow.types.is_floating(field.type)]
     others = [name for name in table.column_names if name not in floats]
     parquet.write_table(
