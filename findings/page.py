@@ -75,7 +75,9 @@ def _claims(runs: dict[str, Run]) -> Iterator[str]:
 def _causes(runs: dict[str, Run]) -> Iterator[str]:
     yield "\n## Why one pass gives out\n\nThese are the answers of [hops](hops.md), with 95% intervals.\n"
     for name, heading in _CAUSES.items():
-        yield f"- **{heading}.** {runs[name].summary['hops']['answer']['text']}\n\n      {command(name)}\n"
+        answer = runs[name].summary["hops"]["answer"]
+        growth = "".join(f" `{key}={value}` may decide it." for key, value in answer.get("grow", {}).items())
+        yield f"- **{heading}.** {answer['text']}{growth}\n\n      {command(name)}\n"
 
 
 def _heads(rows: pd.DataFrame, value: str) -> str:
