@@ -105,8 +105,9 @@ def main() -> int:
     published.measure_missing(REFERENCE / "published")
     for run in kept().values():
         conclude_run(run.folder, in_place=True)
-        thin(run.folder)
     write_page(kept(), published.load(REFERENCE / "published"), Path("docs"))
+    for run in kept().values():
+        thin(run.folder)
     return 0
 
 

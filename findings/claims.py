@@ -265,7 +265,7 @@ CLAIMS = [
         is_after_the_fact=True,
     ),
     Claim(
-        "A failing model has the middle value too late, so back-patching mends it",
+        "Back-patching mends one-pass failures",
         "hops-permutation",
         _back_patching,
         "On two permutations, back-patching mends {:points} more of SmolLM3-3B's failures than its sham does",

@@ -35,6 +35,7 @@ _CAUSES = {
     "hops-sums": "SmolLM3-3B, on deeper sums",
     "hops-permutation": "SmolLM3-3B, on permutations",
 }
+_PROBED = r"At depth \d+, a probe"
 
 
 def in_sentence(claim: Claim, found: Estimate) -> str:
@@ -76,8 +77,10 @@ def _causes(runs: dict[str, Run]) -> Iterator[str]:
     yield "\n## Why one pass gives out\n\nThese are the answers of [hops](hops.md), with 95% intervals.\n"
     for name, heading in _CAUSES.items():
         answer = runs[name].summary["hops"]["answer"]
+        probed = [finding for finding in runs[name].results["hops"].findings if re.match(_PROBED, finding)]
+        said = answer["text"] if "probe" in answer["text"] else " ".join([answer["text"], *probed])
         growth = "".join(f" `{key}={value}` may decide it." for key, value in answer.get("grow", {}).items())
-        yield f"- **{heading}.** {answer['text']}{growth}\n\n      {command(name)}\n"
+        yield f"- **{heading}.** {said}{growth}\n\n      {command(name)}\n"
 
 
 def _heads(rows: pd.DataFrame, value: str) -> str:
@@ -104,7 +107,7 @@ def _published(tables: Tables) -> Iterator[str]:
     unedited = (movers["value"] - movers["effect"]).iloc[0]
     ours = f"{unedited:.2f}, on {movers['n'][0]} sentences"
     yield f"| Its logit difference for the indirect object (Wang et al. 2022) | 3.56 | {ours} |"
-    ours = _heads(movers.nsmallest(3, "effect"), "effect")
+    ours = _heads(movers.nsmallest(5, "effect"), "effect")
     yield f"| The heads whose direct patch lowers it most: name movers | 9.6, 9.9 and 10.0 | {ours} |"
     yield f"| And raises it most: negative ones | 10.7 and 11.10 | {_heads(movers.nlargest(2, 'effect'), 'effect')} |"
     published = "72 to 95%, more in deeper models, and least at the first and last layers"
@@ -127,6 +130,7 @@ def write_page(runs: dict[str, Run], published: Tables, docs: Path) -> None:
     """The two pages, and every figure that the README or a page shows as figures/RUN-NAME.png."""
     (docs / "findings.md").write_text(text(runs, published), encoding="utf-8")
     (docs / "glossary.md").write_text(glossary_text(), encoding="utf-8")
+    (docs / "figures").mkdir(exist_ok=True)
     pages = "".join(path.read_text(encoding="utf-8") for path in [docs.parent / "README.md", *docs.glob("*.md")])
     for run, name in set(re.findall(r'src="(?:docs/)?figures/([\w-]+)-(\w+)\.png"', pages)):
         draw_from_run(runs[run], name, docs / f"figures/{run}-{name}.png")
