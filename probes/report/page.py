@@ -181,7 +181,7 @@ def write_comparison(result: Result, folder: Path) -> Path:
     table = result.tables["comparison"]
     write(folder / "comparison.csv", as_csv(table))
     paths = local_paths(table.to_numpy().ravel())
-    return _write_page(folder, paths, None, title="Comparison", sections=[_section(result, (), folder)], run=None)
+    return _write_page(folder, paths, None, title="Which is best?", sections=[_section(result, (), folder)], run=None)
 
 
 def write_report(run: Run, folder: Path | None = None, finishing: bool = False) -> Path:

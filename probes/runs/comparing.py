@@ -110,6 +110,8 @@ def _word(key: str, value: Any) -> str:
         return value.rpartition(".")[2].lower()
     if key in ("model.name", "experiment.name"):
         return Path(str(value)).name
+    if value is None:
+        return f"default {key.rpartition('.')[2]}"
     return f"{key.rpartition('.')[2]} {Path(value).name if Path(str(value)).is_absolute() else value}"
 
 

@@ -143,3 +143,9 @@ def test_a_series_looks_the_same_in_a_panel_that_lacks_another():
     curves(right, pd.DataFrame({"x": 1, "y": 0, "line": ["start", "step", "example"]}), "x", "y", "line")
     drawn = {(line.get_label(), line.get_color(), line.get_marker()) for ax in figure.axes for line in ax.get_lines()}
     assert len(drawn) == len({colour for _, colour, _ in drawn}) == 3
+
+
+def test_the_command_with_no_settings_is_shown_as_one(tmp_path, undrawn):
+    run = load_run(FIXTURE)
+    run.info["command"] = "probes"
+    assert '<pre class="command">probes</pre>' in write_report(run, tmp_path).read_text(encoding="utf-8")
