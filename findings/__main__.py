@@ -49,13 +49,20 @@ def keep(name: str, run: Path, copy: Path) -> None:
     _write_info(copy, info)
 
 
-def _compress(path: Path) -> None:
-    table = parquet.read_table(path)
+def _rounded(table: pyarrow.Table) -> pyarrow.Table:
+    """Only each fraction goes through float16, so that a small value keeps its exponent and does not become zero."""
     for index, field in enumerate(table.schema):
-        if field.type == pyarrow.float32() and path.stat().st_size > _LARGE:
+        if field.type == pyarrow.float32():
             fraction, exponent = np.frexp(table[index].to_numpy())
             rounded = np.ldexp(fraction.astype(np.float16).astype(np.float32), exponent)
             table = table.set_column(index, field, [rounded])
+    return table
+
+
+def _compress(path: Path) -> None:
+    table = parquet.read_table(path)
+    if path.stat().st_size > _LARGE:
+        table = _rounded(table)
     floats = [field.name for field in table.schema if pyarrow.types.is_floating(field.type)]
     others = [name for name in table.column_names if name not in floats]
     parquet.write_table(
@@ -93,9 +100,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--math500", help="a folder with MATH-500 as test.json, and LICENSE")
     options = parser.parse_args()
-    missing = [name for name in RUNS if name not in kept()]
-    if set(missing) & set(ON_MATH500) and not options.math500:
-        parser.error(f"{min(set(missing) & set(ON_MATH500))} needs --math500 FOLDER.")
+    made = kept()
+    missing = [name for name in RUNS if name not in made]
+    needing_data = set(missing) & set(ON_MATH500)
+    if needing_data and not options.math500:
+        parser.error(f"{min(needing_data)} needs --math500 FOLDER.")
     for name in missing:
         if code := cli.main([*arguments(name, f"{options.math500}/test.json"), f"out={WHOLE / name}"]):
             return code
